@@ -1,0 +1,1 @@
+"""Driver and recovery software of the OpenRDMA NIC."""

@@ -1,0 +1,1 @@
+"""Golden model, simulation and command line."""
