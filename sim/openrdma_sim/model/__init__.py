@@ -1,0 +1,1 @@
+"""The golden model: OCP MRC and this NIC as plain Python."""
