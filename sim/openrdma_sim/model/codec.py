@@ -28,7 +28,7 @@ from .headers import (
 )
 
 PORTS = (net.MRC_PORT, net.ROCE_PORT)
-TRIMMED_DSCPS = (47, 46)
+TRIMMED_DSCPS = (47,)
 MIN_FRAME = 60
 ICRC_BYTES = 4
 NOMINAL_OVERHEAD = 40
