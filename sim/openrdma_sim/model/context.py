@@ -1,0 +1,95 @@
+"""How a context turns a token into messages, and a packet's record into its addresses."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+from openrdma.abi.records import PACKET, PacketKind
+from openrdma.abi.token import Op
+
+from .doorbell import Ring, flag_index, parse_token
+from .headers import Opcode, Reth
+from .serial import MASK_32, MASK_64
+from .tables import Entry
+
+FLAG_BYTES = 4
+OFFSET_UNIT = 256
+
+
+@dataclass(slots=True)
+class Descriptor:
+    """Enough to build one packet: the fields of `abi.records.PACKET`."""
+
+    kind: int
+    context: int = 0
+    source: int = 0
+    destination: int = 0
+    value: int = 0
+    offset: int = 0
+    psn: int = 0
+    msn: int = 0
+    rqmsn: int = 0
+    qp: int = 0
+    generation: int = 0
+    resent: int = 0
+    force: int = 0
+    pinned: int = 0
+    logged: int = 0
+    ev: int = 0
+    time: int = 0
+
+    @classmethod
+    def from_command(cls, word: int) -> Self:
+        command = cls(**PACKET.unpack(word))
+        return replace(command, resent=int(command.is_write))
+
+    @property
+    def is_write(self) -> bool:
+        return self.kind in (PacketKind.PUT, PacketKind.SIGNAL)
+
+    def log_record(self, ev: int, time: int) -> bytes:
+        values = {name: getattr(self, name) for name in PACKET.spans}
+        values.update(force=0, pinned=0, logged=1, ev=ev, time=time & MASK_32)
+        return PACKET.encode(**values)
+
+    def payload_bytes(self, mtu: int) -> int:
+        if self.kind == PacketKind.PUT:
+            return max(0, min(mtu, self.value - OFFSET_UNIT * self.offset))
+        return self.value if self.kind == PacketKind.RAW else 0
+
+    def ends_message(self, mtu: int) -> bool:
+        return self.kind != PacketKind.PUT or OFFSET_UNIT * self.offset + mtu >= self.value
+
+
+def messages(ring: Ring, context: Entry) -> list[Descriptor]:
+    """The first packet of each message of a good token. A PUT_SIGNAL adds to `context.count`."""
+    token = parse_token(ring.token)
+    flag = flag_index(token, context)
+    if token.op == Op.SIGNAL:
+        return [Descriptor(PacketKind.SIGNAL, ring.context, 0, flag, token.value)]
+    length = token.length * context.unit
+    put = Descriptor(PacketKind.PUT, ring.context, token.source, token.destination, length)
+    if token.op == Op.PUT:
+        return [put]
+    context.count = context.count + 1 & MASK_32
+    return [put, Descriptor(PacketKind.SIGNAL, ring.context, 0, flag, context.count)]
+
+
+def source_address(descriptor: Descriptor, context: Entry) -> int:
+    """The virtual address of the message's first byte."""
+    return context.src_base + descriptor.source * context.src_stride & MASK_64
+
+
+def write_reth(descriptor: Descriptor, context: Entry) -> Reth:
+    if descriptor.kind == PacketKind.SIGNAL:
+        va = context.flag_base + FLAG_BYTES * descriptor.destination
+        return Reth(va & MASK_64, context.flag_rkey, 0)
+    va = context.dst_base + descriptor.destination * context.dst_stride
+    return Reth(va + OFFSET_UNIT * descriptor.offset & MASK_64, context.rkey, descriptor.value)
+
+
+def write_opcode(descriptor: Descriptor, mtu: int) -> Opcode:
+    if descriptor.kind == PacketKind.SIGNAL:
+        return Opcode.WRITE_ONLY_IMM
+    if descriptor.ends_message(mtu):
+        return Opcode.WRITE_LAST if descriptor.offset else Opcode.WRITE_ONLY
+    return Opcode.WRITE_MIDDLE if descriptor.offset else Opcode.WRITE_FIRST

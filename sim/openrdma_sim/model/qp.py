@@ -1,0 +1,83 @@
+"""One life of a queue pair: both its ends, and the error that they share."""
+
+from openrdma.abi.causes import Cause
+from openrdma.abi.records import PACKET, PROGRESS, PacketKind
+from openrdma.abi.tables import PAGE_BITS, QpState
+from openrdma.abi.token import STATUS_LINE
+
+from .context import Descriptor
+from .doorbell import Ring, check_token
+from .registers import Settings
+from .requester import Requester
+from .responder import Responder
+from .segmenter import Segmenter
+from .serial import MASK_32, PSN_MASK
+from .tables import Entry, Tables
+
+
+class Qp:
+    def __init__(self, index: int, start: Entry, settings: Settings, tables: Tables) -> None:
+        self.index = index
+        self.attrs, self.path = tables.qps[index], tables.paths[index]
+        self.segmenter = Segmenter(index, self.attrs, start)
+        self.requester = Requester(self.attrs, start, settings)
+        self.responder = Responder(self.attrs, start, settings, tables)
+        self.error = Cause.NONE
+        self.replaced = False
+        """A later life has the table entry."""
+        self.stores_cancelled = self.acks_cancelled = False
+        self.committed_msn = start.rq_messages
+
+    @property
+    def alive(self) -> bool:
+        return self.attrs.state != QpState.RESET and not self.replaced
+
+    @property
+    def sending(self) -> bool:
+        return self.attrs.state == QpState.RTS and not self.error and not self.replaced
+
+    def refuses(self, ring: Ring, context: Entry) -> Cause:
+        if cause := check_token(ring, context):
+            return cause
+        if self.attrs.state != QpState.RTS:
+            return Cause.NOT_READY
+        return Cause.QUEUE_OVERFLOW if self.segmenter.full else Cause.NONE
+
+    def may_send(self) -> bool:
+        head = self.segmenter.head
+        return head is not None and self.sending and self.requester.may_send(head)
+
+    def wants(self, command: Descriptor) -> bool:
+        """Whether a probe or a resend is still to be sent."""
+        if not self.sending or command.generation != self.attrs.generation:
+            return False
+        return command.kind == PacketKind.PROBE or self.requester.needs(command)
+
+    @property
+    def status_address(self) -> int:
+        return self.attrs.status_line * STATUS_LINE.size
+
+    def log_address(self, psn: int) -> int:
+        return (self.attrs.log_base << PAGE_BITS) + psn % (1 << self.attrs.log_bits) * PACKET.size
+
+    def status(self) -> dict[str, int]:
+        return {
+            "consumed": self.segmenter.consumed & MASK_32,
+            "completed": self.requester.completed & MASK_32,
+            "error": self.error,
+        }
+
+    def progress(self) -> dict[str, int]:
+        """All of its record but the time."""
+        board = self.requester.scoreboard
+        return self.status() | {
+            "sent": board.sent & PSN_MASK,
+            "acked": board.acked & PSN_MASK,
+            "cack": board.cack & PSN_MASK,
+            "cwnd": self.requester.cwnd,
+            "generation": self.attrs.generation,
+            "published": 1,
+        }
+
+    def progress_address(self, settings: Settings) -> int:
+        return settings.progress_base + PROGRESS.size * self.index

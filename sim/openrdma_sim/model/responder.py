@@ -1,0 +1,161 @@
+"""The responder's accept stage. Its answers depend only on the order in which requests arrive."""
+
+from dataclasses import dataclass, field
+
+from openrdma.abi.causes import Cause
+from openrdma.abi.tables import MPR_PACKETS
+
+from .codec import NOMINAL_OVERHEAD, Packet
+from .context import FLAG_BYTES
+from .framer import Body
+from .headers import WRITES, Bth, CcState, NackReason, Neth, Opcode, Reth, Seth
+from .registers import Settings
+from .serial import MASK_16, PSN_MASK, signed
+from .tables import Entry, Tables, mtu_bytes
+from .translation import Span, writable
+from .window import Arrival, ReorderWindow
+from .work import Ack, Completion, Flag, Place, Work, nak_syndrome, place
+
+NAK_INTERVAL = 32
+"""Least ticks between two repeats of a NAK."""
+
+_NOT_LAST = (Opcode.WRITE_FIRST, Opcode.WRITE_MIDDLE)
+_LAST = (Opcode.WRITE_LAST, Opcode.WRITE_LAST_IMM)
+
+
+@dataclass(slots=True)
+class Response:
+    counter: str = ""
+    reply: Body | None = None
+    """A SACK or NACK, which leaves at once."""
+    work: list[Work] = field(default_factory=list)
+    cause: Cause = Cause.NONE
+
+
+@dataclass(slots=True)
+class _Held:
+    """What an accepted packet does once all before it have arrived."""
+
+    payload: list[Place]
+    immediate: Flag | Completion | None
+    ends_message: bool
+
+
+class _Refused(Exception):
+    def __init__(self, cause: Cause) -> None:
+        self.cause = cause
+
+
+def length_is_valid(opcode: int, payload: int, dmalen: int, mtu: int) -> bool:
+    if opcode in _NOT_LAST:
+        return payload == mtu < dmalen
+    if opcode in _LAST:
+        return 1 <= payload <= mtu < dmalen
+    return payload == dmalen <= mtu
+
+
+class Responder:
+    def __init__(self, attrs: Entry, start: Entry, settings: Settings, tables: Tables) -> None:
+        self.attrs, self.settings, self.tables = attrs, settings, tables
+        self.window = ReorderWindow(start.rq_psn)
+        self.msn = start.rq_messages
+        self.rqmsn = start.first_rqmsn
+        self._acked = self.window.cack
+        self._held: dict[int, _Held] = {}
+        self._nak_tick: int | None = None
+
+    def request(self, packet: Packet) -> Response:
+        """Any packet but feedback, on a QP without an error."""
+        if packet.peth and not packet.trimmed:
+            return Response(reply=self._sack(packet, signed(packet.peth.probe_id, 16), pr=1))
+        arrival, psn = self.window.classify(packet.bth.psn, MPR_PACKETS * self.attrs.mpr_dest)
+        if packet.trimmed:
+            wanted = arrival is Arrival.NEW and self.attrs.trim_nack and packet.bth.opcode in WRITES
+            return Response(reply=self._nack(packet) if wanted else None)
+        if arrival is Arrival.OUT_OF_WINDOW:
+            return Response("rx_out_of_window")
+        if arrival is Arrival.DUPLICATE:
+            offset = psn - self.window.cack
+            sack = self._sack(packet, offset) if offset == signed(offset, 16) else None
+            return Response("rx_duplicates", sack, [self._ack()])
+        try:
+            return self._accept(packet, psn, self._validate(packet))
+        except _Refused as refusal:
+            nak = Ack(psn, self.msn, nak_syndrome(refusal.cause))
+            return Response("rx_refused", None, [nak], refusal.cause)
+
+    def request_in_error(self, cause: Cause, now: int) -> Response:
+        if self._nak_tick is not None and 0 <= now - self._nak_tick < NAK_INTERVAL:
+            return Response("rx_refused")
+        self._nak_tick = now
+        return Response("rx_refused", work=[Ack(self.window.cack, self.msn, nak_syndrome(cause))])
+
+    def _validate(self, packet: Packet) -> _Held:
+        opcode, reth, size = packet.bth.opcode, packet.reth, len(packet.payload)
+        if not (reth and length_is_valid(opcode, size, reth.dmalen, mtu_bytes(self.attrs))):
+            raise _Refused(Cause.INVALID_REQUEST)
+        immediate = self._immediate(packet, reth)
+        payload = place(self._spans(reth, size), packet.payload) if size else []
+        return _Held(payload, immediate, opcode not in _NOT_LAST)
+
+    def _immediate(self, packet: Packet, reth: Reth) -> Flag | Completion | None:
+        if not (packet.immdt and packet.meth):
+            return None
+        if packet.meth.rqmsn - self.rqmsn & MASK_16 >= self.attrs.max_wimm_dest:
+            raise _Refused(Cause.INVALID_REQUEST)
+        if packet.payload or not self.attrs.flag_mode:
+            return Completion(packet.immdt.immediate, reth.dmalen)
+        if reth.va % FLAG_BYTES:
+            raise _Refused(Cause.ACCESS_VIOLATION)
+        (span,) = self._spans(reth, FLAG_BYTES)
+        return Flag(span, packet.immdt.immediate.to_bytes(FLAG_BYTES, "little"))
+
+    def _spans(self, reth: Reth, size: int) -> list[Span]:
+        spans = writable(self.tables, reth.r_key, self.attrs.pd, reth.va, size)
+        if spans is None:
+            raise _Refused(Cause.ACCESS_VIOLATION)
+        return spans
+
+    def _accept(self, packet: Packet, psn: int, held: _Held) -> Response:
+        response, window, bth = Response("rx_packets"), self.window, packet.bth
+        if not self.attrs.ordered:
+            response.work += held.payload
+            held.payload = []
+        self._held[psn] = held
+        cack, rqmsn = window.cack, self.rqmsn
+        window.record(psn, packet.udp.length + NOMINAL_OVERHEAD)
+        for in_order in range(cack + 1, window.cack + 1):
+            response.work += self._release(self._held.pop(in_order))
+        urgent, threshold = bool(bth.rtx) or packet.ce, self.settings.sack_bytes
+        if window.draws_sack(psn, len(packet.payload), bool(bth.ar), urgent, threshold):
+            response.reply = self._sack(packet, psn - window.cack)
+        if self.rqmsn != rqmsn or (response.reply and window.cack != self._acked):
+            response.work.append(self._ack())
+        return response
+
+    def _release(self, held: _Held) -> list[Work]:
+        self.msn += held.ends_message
+        if held.immediate is None:
+            return [*held.payload]
+        self.rqmsn += 1
+        return [*held.payload, held.immediate]
+
+    def _ack(self) -> Ack:
+        self._acked = self.window.cack
+        return Ack(self.window.cack, self.msn)
+
+    def _sack(self, trigger: Packet, ack_psn_offset: int, pr: int = 0) -> Body:
+        window, cack = self.window, self.window.cack & PSN_MASK
+        seth = Seth(int(trigger.ce), pr, ack_psn_offset, trigger.ev, cack_psn=cack)
+        seth.mpr = self.attrs.mpr_dest if self.attrs.dynamic_mpr else 0
+        seth.sack_offset, seth.sack_bitmap = window.sack()
+        cc_state = CcState(trigger.timestamp, window.ooo_count, rcvd_bytes=window.rcvd_bytes)
+        bth = Bth(Opcode.SACK, psn=cack, rtx=trigger.bth.rtx)
+        return Body(bth, {"seth": seth, "cc_state": cc_state})
+
+    def _nack(self, trigger: Packet) -> Body:
+        last_hop, psn = trigger.dscp != self.settings.dscp_trimmed, trigger.bth.psn
+        reason = NackReason.TRIMMED_LASTHOP if last_hop else NackReason.TRIMMED
+        neth = Neth(reason, entropy=trigger.ev, nack_psn=psn, tx_timestamp=trigger.timestamp)
+        bth = Bth(Opcode.NACK, psn=psn, rtx=trigger.bth.rtx)
+        return Body(bth, {"neth": neth}, udp_length=trigger.udp.length)

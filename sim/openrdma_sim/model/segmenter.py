@@ -1,0 +1,53 @@
+"""A QP's queue of messages, cut into numbered packets."""
+
+from collections import deque
+from dataclasses import replace
+
+from openrdma.abi.records import PacketKind
+
+from .context import OFFSET_UNIT, Descriptor
+from .serial import MASK_16, PSN_MASK
+from .tables import Entry, mtu_bytes
+
+
+class Segmenter:
+    def __init__(self, index: int, attrs: Entry, start: Entry) -> None:
+        self.index, self.attrs = index, attrs
+        self.tokens: deque[list[Descriptor]] = deque()
+        """What is left of each token's messages."""
+        self.psn = start.sq_psn
+        self.consumed = start.messages
+        self.rqmsn = start.sq_rqmsn
+
+    @property
+    def full(self) -> bool:
+        return len(self.tokens) >= 1 << self.attrs.queue_bits
+
+    @property
+    def head(self) -> Descriptor | None:
+        return self.tokens[0][0] if self.tokens else None
+
+    def take(self) -> Descriptor:
+        message, mtu = self.tokens[0][0], mtu_bytes(self.attrs)
+        packet = replace(
+            message,
+            psn=self.psn & PSN_MASK,
+            msn=self.consumed + 1 & MASK_16,
+            qp=self.index,
+            generation=self.attrs.generation,
+        )
+        self.psn += 1
+        if packet.kind == PacketKind.SIGNAL:
+            packet.rqmsn = self.rqmsn & MASK_16
+            self.rqmsn += 1
+        if packet.ends_message(mtu):
+            self._consume()
+        else:
+            message.offset += mtu // OFFSET_UNIT
+        return packet
+
+    def _consume(self) -> None:
+        self.consumed += 1
+        del self.tokens[0][0]
+        if not self.tokens[0]:
+            self.tokens.popleft()

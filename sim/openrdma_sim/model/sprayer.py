@@ -1,0 +1,61 @@
+"""The choice of a port and an entropy value (EV) for each frame."""
+
+from collections import defaultdict
+
+from openrdma.abi.config import NicConfig
+from openrdma.abi.tables import EV_LIST, HEALTH_WORD, fold
+
+from .tables import Entry, Tables
+
+
+class Sprayer:
+    def __init__(self, config: NicConfig, tables: Tables) -> None:
+        self.config, self.tables = config, tables
+        self.given = [0] * config.ports
+        """Bytes that each port has had beyond the least loaded one."""
+        self.places: dict[tuple[int, int], int] = defaultdict(int)
+        """For each profile and port, where the walk goes on."""
+        self.skipped: dict[int, set[int]] = defaultdict(set)
+        """For each profile, the EV indices in SKIP."""
+
+    def pick_port(self, candidates: int) -> int:
+        """The least loaded of a mask of ports, which must not be empty."""
+        ports = (port for port in range(self.config.ports) if candidates >> port & 1)
+        return min(ports, key=self.given.__getitem__)
+
+    def charge(self, port: int, size: int) -> None:
+        # A port that was away comes back level with the others, with nothing to catch up.
+        level = self.given[port]
+        self.given = [max(0, given - level) for given in self.given]
+        self.given[port] = size
+
+    def evs(self, path: Entry, port: int) -> range:
+        """The indices that the walk covers."""
+        first = port * self.config.evs_per_port
+        count = min(HEALTH_WORD * (path.last_ev_word + 1), self.config.evs_per_port)
+        return range(first, first + count)
+
+    def pick_ev(self, path: Entry, port: int) -> int:
+        evs, skipped = self.evs(path, port), self.skipped[path.profile]
+        start = self.places[path.profile, port]
+        # If every usable EV is in SKIP, the first lap ends that and the second finds one.
+        for place in range(start, start + 2 * len(evs)):
+            ev = evs[place % len(evs)]
+            if ev in skipped:
+                skipped.remove(ev)
+            elif self.tables.health[health_index(path, ev)].usable >> ev % HEALTH_WORD & 1:
+                self.places[path.profile, port] = (place + 1) % len(evs)
+                return ev
+        return evs[0]
+
+    def skip(self, path: Entry, entropy: int) -> None:
+        ev = self.tables.ev_index[EV_LIST * path.ev_list + fold(entropy)].index
+        self.skipped[path.profile].add(ev)
+
+
+def health_index(path: Entry, ev: int) -> int:
+    return (EV_LIST * path.profile + ev) // HEALTH_WORD
+
+
+def ev_entry(tables: Tables, path: Entry, ev: int) -> Entry:
+    return tables.evs[EV_LIST * path.ev_list + ev]

@@ -1,0 +1,62 @@
+"""The DMA port: its read and write data buses, and who waits for each response."""
+
+from collections import Counter, deque
+from collections.abc import Callable
+
+from openrdma.abi.records import AxiId
+
+from ...ports import NicOutputs
+from ..translation import beats
+from .timing import Agenda, Bus
+
+ReadDone = Callable[[bytes, bool], None]
+WriteDone = Callable[[bool], None]
+
+
+class Dma:
+    def __init__(
+        self,
+        agenda: Agenda,
+        outputs: NicOutputs,
+        beat_bytes: int,
+        make_bus: Callable[[], Bus],
+        counters: Counter[str],
+    ) -> None:
+        self.agenda, self.outputs = agenda, outputs
+        self.beat_bytes, self.counters = beat_bytes, counters
+        self._r, self._w = make_bus(), make_bus()
+        self._reads: deque[tuple[int, int, ReadDone]] = deque()
+        self._writes: dict[int, deque[WriteDone]] = {axi_id: deque() for axi_id in AxiId}
+        self._responded_at = 0
+        self.unwritten_payload = 0
+        """Bytes that wait for the write bus, and so still fill the receive buffer."""
+
+    def read(self, address: int, size: int, done: ReadDone) -> None:
+        self._reads.append((address % self.beat_bytes, size, done))
+        whole = self.beat_bytes * beats(address, size, self.beat_bytes)
+        self.outputs.dma_read(self.agenda.now, address, whole)
+
+    def read_done(self, time: int, data: bytes, error: bool) -> None:
+        lead, size, done = self._reads.popleft()
+        end = self._r.occupy(time, beats(lead, size, self.beat_bytes))
+        self.agenda.at(end, self._respond, done, data[lead : lead + size], error)
+
+    def write(self, axi_id: AxiId, address: int, data: bytes, done: WriteDone) -> None:
+        end = self._w.occupy(self.agenda.now, beats(address, len(data), self.beat_bytes))
+        self._writes[axi_id].append(done)
+        if axi_id == AxiId.PAYLOAD:
+            self.unwritten_payload += len(data)
+        self.agenda.at(end, self._written, axi_id, address, data)
+
+    def _written(self, axi_id: AxiId, address: int, data: bytes) -> None:
+        if axi_id == AxiId.PAYLOAD:
+            self.unwritten_payload -= len(data)
+        self.outputs.dma_write(self.agenda.now, axi_id, address, data)
+
+    def write_done(self, time: int, axi_id: int, error: bool) -> None:
+        self._responded_at = max(time, self._responded_at)
+        self.agenda.at(self._responded_at, self._respond, self._writes[axi_id].popleft(), error)
+
+    def _respond(self, done: Callable[..., None], *answer: bytes | bool) -> None:
+        self.counters["dma_errors"] += bool(answer[-1])
+        done(*answer)

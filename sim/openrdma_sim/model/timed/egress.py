@@ -1,0 +1,139 @@
+"""The end of the send path: replies and fetched packets are sprayed, logged and framed."""
+
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from openrdma.abi.records import PacketKind
+
+from ...ports import Board, NicOutputs
+from ..context import Descriptor
+from ..framer import Body, build_frame
+from ..headers import Opcode, Syndrome
+from ..node import Node
+from ..qp import Qp
+from ..sprayer import Sprayer, ev_entry
+from ..translation import beats
+from .mac import Mac
+from .reporter import Reporter
+from .timing import PACKET_CYCLES, Alarm, Bus
+
+REPLIES_IN_A_ROW = 8
+"""Replies go first, but a waiting packet gets its turn after this many."""
+
+
+@dataclass(slots=True)
+class Job:
+    """A frame to send. A raw frame has no body, and a reply no descriptor."""
+
+    qp: Qp
+    body: Body | None
+    descriptor: Descriptor | None = None
+    size: int = 0
+    reads_left: int = 0
+    pieces: list[bytes] = field(default_factory=list)
+    ready_at: int = 0
+    dropped: bool = False
+
+    @property
+    def counter(self) -> str:
+        if self.body is None:
+            return "tx_raw"
+        if self.descriptor:
+            probe = self.descriptor.kind == PacketKind.PROBE
+            return "tx_probes" if probe else "tx_resent" if self.body.bth.rtx else "tx_packets"
+        if aeth := self.body.headers.get("aeth"):
+            return "tx_acks" if aeth.syndrome == Syndrome.ACK else "tx_naks"
+        return "tx_sacks" if self.body.bth.opcode == Opcode.SACK else "tx_nacks"
+
+
+class Egress:
+    def __init__(
+        self,
+        node: Node,
+        board: Board,
+        outputs: NicOutputs,
+        reporter: Reporter,
+        bus: Bus,
+        on_sent: Callable[[Job], None],
+    ) -> None:
+        self.node, self.board, self.outputs, self.reporter = node, board, outputs, reporter
+        self.agenda, self.bus, self.on_sent = reporter.agenda, bus, on_sent
+        self.sprayer = Sprayer(node.config, node.tables)
+        self.macs = [Mac(board) for _ in range(node.config.ports)]
+        self.replies: deque[Job] = deque()
+        self.packets: deque[Job] = deque()
+        self._replies_in_a_row = 0
+        self._alarm = Alarm(self.agenda, self._run)
+
+    def reply(self, qp: Qp, body: Body) -> None:
+        self.replies.append(Job(qp, body))
+        self.wake()
+
+    def wake(self, time: int = 0) -> None:
+        self._alarm.set(max(time, self.bus.free_at))
+
+    def _run(self) -> None:
+        for queue in self._turns():
+            if self._try_to_send(queue[0]):
+                job = queue.popleft()
+                self._replies_in_a_row = self._replies_in_a_row + 1 if queue is self.replies else 0
+                if queue is self.packets:
+                    self.on_sent(job)
+                if self.replies or self.packets:
+                    self.wake()
+                return
+
+    def _turns(self) -> list[deque[Job]]:
+        turns = [self.replies] if self.replies else []
+        if self.packets and not self.packets[0].reads_left:
+            if self.packets[0].ready_at > self.agenda.now:
+                self.wake(self.packets[0].ready_at)
+            else:
+                turns.insert(self._replies_in_a_row < REPLIES_IN_A_ROW, self.packets)
+        return turns
+
+    def _try_to_send(self, job: Job) -> bool:
+        if job.dropped or (job.body and not job.qp.alive):
+            return True
+        ev, wanted = None, job.qp.path.port_mask
+        if job.descriptor and (job.descriptor.pinned or job.body is None):
+            ev = job.descriptor.ev
+            wanted = 1 << ev // self.node.config.evs_per_port
+        up = wanted & self.node.settings.port_up
+        if not up:
+            self.node.counters["tx_no_port"] += 1
+            self._account(job, ev or 0)
+            return True
+        if not (free := self._with_room(up)):
+            return False
+        port = self.sprayer.pick_port(free)
+        self._send(job, port, self.sprayer.pick_ev(job.qp.path, port) if ev is None else ev)
+        return True
+
+    def _with_room(self, ports: int) -> int:
+        """Of a mask of ports, those that are not full. If all are, wakes when one may not be."""
+        limit = min(self.board.port_full_bytes, self.board.port_queue_bytes)
+        macs = [(port, mac) for port, mac in enumerate(self.macs) if ports >> port & 1]
+        free = sum(1 << port for port, mac in macs if mac.waiting(self.agenda.now) < limit)
+        if not free:
+            self.wake(min(mac.next_start for _, mac in macs))
+        return free
+
+    def _account(self, job: Job, ev: int) -> None:
+        self.node.counters[job.counter] += 1
+        if job.descriptor and job.descriptor.is_write:
+            self.reporter.log(job.qp, job.descriptor, ev)
+
+    def _send(self, job: Job, port: int, ev: int) -> None:
+        node, qp, frame = self.node, job.qp, b"".join(job.pieces)
+        if job.body:
+            job.body.payload, entry = frame, ev_entry(node.tables, qp.path, ev)
+            now = self.reporter.ticks()
+            frame = build_frame(job.body, node.settings, qp.attrs, qp.path, entry, now)
+        self._account(job, ev)
+        self.sprayer.charge(port, len(frame))
+        cycles = max(PACKET_CYCLES, beats(0, len(frame), node.config.beat_bytes))
+        whole_at = self.bus.occupy(self.agenda.now, cycles)
+        start = self.macs[port].enqueue(whole_at, len(frame))
+        self.agenda.at(whole_at, self.outputs.transmit, start, port, frame)

@@ -1,0 +1,103 @@
+"""The receive path: from a frame to the requester's feedback, or to memory and an answer."""
+
+from openrdma.abi.causes import Cause
+from openrdma.abi.records import AxiId
+
+from ..codec import Packet
+from ..commit import Commit
+from ..headers import FEEDBACK, WRITES
+from ..node import Node
+from ..parser import Drop, is_for_host, parse
+from ..qp import Qp
+from ..translation import locate
+from ..work import Ack, Completion, Place, Store
+from .reporter import Reporter
+from .sender import Sender
+
+
+class Receiver:
+    """Also the commit stage's ports."""
+
+    def __init__(self, node: Node, reporter: Reporter, sender: Sender) -> None:
+        self.node, self.counters, self.reporter, self.sender = node, node.counters, reporter, sender
+        self.dma, self.egress = reporter.dma, sender.egress
+        self.commit = Commit(self)
+
+    def frame(self, port: int, frame: bytes, bad: bool) -> None:
+        self.counters["rx_frames"] += 1
+        if not bad and self.dma.unwritten_payload + len(frame) > self.node.config.rx_buffer_bytes:
+            self.counters["rx_overruns"] += 1
+            return
+        parsed = Drop.BAD_FRAME if bad else parse(frame, self.node.settings)
+        if isinstance(parsed, Packet):
+            return self._packet(parsed)
+        self.counters[parsed.value] += 1
+        if parsed is Drop.FOREIGN and is_for_host(frame, self.node.settings):
+            self._raw(port, frame)
+
+    def _raw(self, port: int, frame: bytes) -> None:
+        if self.node.rings.raw.room <= 0:
+            self.counters["rx_raw_dropped"] += 1
+            return
+        for store in self.node.rings.raw_frame(port, frame):
+            self.commit.add(None, store)
+
+    def _packet(self, packet: Packet) -> None:
+        self.counters["rx_trimmed"] += packet.trimmed
+        qp = self.node.packet_qp(packet)
+        if qp is None:
+            self.counters["rx_bad_qp"] += 1
+        elif packet.trimmed and packet.bth.opcode not in WRITES:
+            return
+        elif packet.bth.opcode in FEEDBACK:
+            self._feedback(qp, packet)
+        else:
+            self._request(qp, packet)
+
+    def _feedback(self, qp: Qp, packet: Packet) -> None:
+        outcome = qp.requester.feedback(packet, self.reporter.ticks())
+        self.counters[outcome.counter] += 1
+        if outcome.skip is not None:
+            self.counters["ev_skips"] += 1
+            self.egress.sprayer.skip(qp.path, outcome.skip)
+        for event in outcome.events:
+            self.reporter.event(qp, event)
+        self.reporter.stop(qp, outcome.cause)
+        self.reporter.changed(qp)
+        self.sender.consider(qp)
+
+    def _request(self, qp: Qp, packet: Packet) -> None:
+        if qp.error:
+            response = qp.responder.request_in_error(qp.error, self.reporter.ticks())
+        else:
+            response = qp.responder.request(packet)
+        if response.counter:
+            self.counters[response.counter] += 1
+        if response.counter == "rx_packets":
+            self.counters["rx_marked"] += packet.ce
+        if response.reply:
+            self.egress.reply(qp, response.reply)
+        self.reporter.stop(qp, response.cause)
+        for work in response.work:
+            self.commit.add(qp, work)
+
+    def store(self, qp: Qp | None, store: Store) -> Cause:
+        if isinstance(store, Completion):
+            if qp is None or self.node.rings.completions.room <= 0:
+                return Cause.COMPLETION_OVERFLOW
+            store = self.node.rings.completion(qp, store)
+        address = locate(self.node.tables, store.span)
+        if address is None:
+            return Cause.DMA_WRITE
+        if isinstance(store, Place):
+            self.dma.write(AxiId.PAYLOAD, address, store.data, self.commit.payload_done)
+        else:
+            self.counters["flags"] += qp is not None
+            self.dma.write(AxiId.FLAG, address, store.data, self.commit.flag_done)
+        return Cause.NONE
+
+    def acknowledge(self, qp: Qp, ack: Ack) -> None:
+        self.egress.reply(qp, ack.body())
+
+    def stop(self, qp: Qp, cause: Cause) -> None:
+        self.reporter.stop(qp, cause)

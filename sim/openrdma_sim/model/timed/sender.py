@@ -1,0 +1,150 @@
+"""The start of the send path: tokens and commands are scheduled, and their payload fetched."""
+
+from collections import deque
+from dataclasses import replace
+from functools import partial
+
+from openrdma.abi.causes import Cause
+from openrdma.abi.records import PacketKind
+
+from ...ports import Board, NicOutputs
+from ..context import Descriptor, messages
+from ..doorbell import Ring
+from ..framer import request_body
+from ..node import Node
+from ..qp import Qp
+from ..translation import payload_reads
+from .egress import Egress, Job
+from .reporter import Reporter
+from .timing import PACKET_CYCLES, READ_TO_FRAME, Alarm, Bus
+
+COMMAND_QUEUE = 512
+COMMANDS_IN_A_ROW = 8
+"""Commands go first, but new data gets its turn after this many."""
+
+
+class Sender:
+    def __init__(
+        self, node: Node, board: Board, outputs: NicOutputs, reporter: Reporter, bus: Bus
+    ) -> None:
+        self.node, self.reporter, self.agenda = node, reporter, reporter.agenda
+        self.cycle_ps = board.cycle_ps
+        self.egress = Egress(node, board, outputs, reporter, bus, self._sent)
+        self.scheduled = self.finished = 0
+        self._ready: dict[Qp, None] = {}
+        """QPs that may have something to send, in the order of their turns."""
+        self._commands: deque[Descriptor] = deque()
+        self._commands_in_a_row = 0
+        self._fetching = 0
+        self._next_slot = 0
+        self._alarm = Alarm(self.agenda, self._run)
+
+    def ring(self, ring: Ring) -> None:
+        node = self.node
+        ring = replace(ring, context=ring.context % node.config.contexts)
+        qp, context = node.token_qp(ring), node.tables.contexts[ring.context]
+        if qp is None:
+            node.counters["tokens_stray"] += 1
+            self.reporter.stray(ring.context)
+        elif cause := qp.error or qp.refuses(ring, context):
+            node.counters["tokens_refused"] += 1
+            self.reporter.stop(qp, cause)
+        else:
+            node.counters["tokens"] += 1
+            qp.segmenter.tokens.append(messages(ring, context))
+            self.consider(qp)
+
+    def command(self, word: int) -> None:
+        if len(self._commands) >= COMMAND_QUEUE:
+            self.node.counters["commands_dropped"] += 1
+        else:
+            self._commands.append(Descriptor.from_command(word))
+            self.wake()
+
+    def consider(self, qp: Qp) -> None:
+        """Call whenever the QP's send gate may have opened."""
+        if qp not in self._ready and qp.may_send():
+            self._ready[qp] = None
+            self.wake()
+
+    def wake(self) -> None:
+        if (self._ready or self._commands) and self._has_room():
+            self._alarm.set(self._next_slot)
+
+    def _has_room(self) -> bool:
+        config = self.node.config
+        limit = max(1, min(self.node.settings.fetch_limit, config.fetch_bytes))
+        return self._fetching < limit and self.scheduled - self.finished < config.reads
+
+    def _run(self) -> None:
+        self._next_slot = self.agenda.now + PACKET_CYCLES * self.cycle_ps
+        if self._commands and (self._commands_in_a_row < COMMANDS_IN_A_ROW or not self._ready):
+            self._commands_in_a_row += 1
+            self._execute(self._commands.popleft())
+        elif self._ready:
+            self._commands_in_a_row = 0
+            self._take_turn(next(iter(self._ready)))
+        self.wake()
+
+    def _take_turn(self, qp: Qp) -> None:
+        del self._ready[qp]
+        if not qp.may_send():
+            return
+        packet = qp.segmenter.take()
+        ar = qp.requester.schedule(packet, queue_empty=not qp.segmenter.tokens)
+        self._request(qp, packet, ar)
+        self.reporter.changed(qp)
+        self.consider(qp)
+
+    def _execute(self, command: Descriptor) -> None:
+        node, qp = self.node, self.node.qp(command.qp)
+        if command.kind == PacketKind.RAW:
+            fits = command.value <= node.config.mtu
+            if fits and (reads := payload_reads(node.tables, command, qp.attrs)):
+                return self._fetch(Job(qp, None, command), reads)
+        elif qp.wants(command):
+            if command.is_write:
+                qp.requester.resend(command)
+            return self._request(qp, command, ar=True)
+        node.counters["commands_cancelled"] += 1
+
+    def _request(self, qp: Qp, packet: Descriptor, ar: bool) -> None:
+        reads = payload_reads(self.node.tables, packet, qp.attrs)
+        if reads is None:
+            return self.reporter.stop(qp, Cause.LOCAL_ACCESS)
+        body = request_body(packet, self.node.tables.contexts[packet.context], qp.attrs, ar)
+        self._fetch(Job(qp, body, packet), reads)
+
+    def _fetch(self, job: Job, reads: list[tuple[int, int]]) -> None:
+        job.size, job.reads_left = sum(size for _, size in reads), len(reads)
+        self.scheduled += 1
+        self._fetching += job.size
+        self.egress.packets.append(job)
+        for address, size in reads:
+            self.reporter.dma.read(address, size, partial(self._fetched, job))
+        if not reads:
+            self._make_ready(job)
+
+    def _fetched(self, job: Job, data: bytes, error: bool) -> None:
+        job.pieces.append(data)
+        job.reads_left -= 1
+        if error:
+            self._read_failed(job)
+        if not job.reads_left:
+            self._make_ready(job)
+
+    def _read_failed(self, job: Job) -> None:
+        job.dropped = True
+        if job.body:
+            self.reporter.stop(job.qp, Cause.DMA_READ)
+            for other in self.egress.packets:
+                other.dropped |= other.qp is job.qp and other.body is not None
+
+    def _make_ready(self, job: Job) -> None:
+        job.ready_at = self.agenda.now + READ_TO_FRAME * self.cycle_ps
+        self.egress.wake(job.ready_at)
+
+    def _sent(self, job: Job) -> None:
+        self.finished += 1
+        self._fetching -= job.size
+        self.wake()

@@ -1,0 +1,99 @@
+"""The model's costs in clock cycles, and the means to charge them. Times are picoseconds."""
+
+from collections.abc import Callable
+from heapq import heappop, heappush
+from itertools import count
+from random import Random
+from typing import Any
+
+from openrdma.abi.records import TICK_NS
+from openrdma.abi.registers import TICK_STEP
+
+DOORBELL_TO_READ = 18
+READ_TO_FRAME = 25
+"""From the last beat of read data, or the scheduling of a packet without any, to its frame."""
+FRAME_TO_WRITE = 35
+"""From a frame's last beat in to its first beat of write data, or to its effect on a QP."""
+PACKET_CYCLES = 3
+"""The least between two packets in one direction."""
+REGISTER_CYCLES = 4
+
+TICK_PS = 1000 * TICK_NS
+
+
+class Agenda:
+    """What is due in all NICs, so that an idle one costs nothing."""
+
+    def __init__(self) -> None:
+        self.now = 0
+        self._heap: list[tuple[int, int, Callable[..., None], tuple[Any, ...]]] = []
+        self._order = count()
+
+    def at(self, time: int, action: Callable[..., None], *arguments: Any) -> None:
+        heappush(self._heap, (max(time, self.now), next(self._order), action, arguments))
+
+    def run(self, until: int) -> None:
+        heap = self._heap
+        while heap and heap[0][0] <= until:
+            self.now, _, action, arguments = heappop(heap)
+            action(*arguments)
+        self.now = max(self.now, until)
+
+
+class Alarm:
+    """Runs an action once, at the earliest of the times asked for."""
+
+    def __init__(self, agenda: Agenda, action: Callable[[], None]) -> None:
+        self._agenda, self._action = agenda, action
+        self._due: int | None = None
+
+    def set(self, time: int) -> None:
+        time = max(time, self._agenda.now)
+        if self._due is None or time < self._due:
+            self._due = time
+            self._agenda.at(time, self._ring, time)
+
+    def _ring(self, time: int) -> None:
+        if time == self._due:
+            self._due = None
+            self._action()
+
+
+class Bus:
+    """Moves a beat a cycle, in order, and pauses in each cycle with the chance `stall`."""
+
+    def __init__(self, cycle_ps: int, stall: float = 0, rng: Random | None = None) -> None:
+        if not 0 <= stall < 1:
+            raise ValueError(f"stall must be at least 0 and below 1, not {stall}")
+        self.cycle_ps, self.stall, self.rng = cycle_ps, stall, rng or Random(0)
+        self.free_at = 0
+
+    def occupy(self, time: int, beats: int) -> int:
+        """Returns when the last beat has passed."""
+        cycles = beats
+        if self.stall:
+            for _ in range(beats):
+                while self.rng.random() < self.stall:
+                    cycles += 1
+        self.free_at = max(time, self.free_at) + cycles * self.cycle_ps
+        return self.free_at
+
+
+class TickClock:
+    """The TIME register, without its wrap: it gains TICK_STEP / 2^24 each cycle."""
+
+    def __init__(self, cycle_ps: int) -> None:
+        self.cycle_ps = cycle_ps
+        self._since, self._scaled, self._step = 0, 0, TICK_STEP.reset
+
+    def _scaled_at(self, time: int) -> int:
+        return self._scaled + (time - self._since) // self.cycle_ps * self._step
+
+    def ticks(self, time: int) -> int:
+        return self._scaled_at(time) >> TICK_STEP.bits
+
+    def set_ticks(self, time: int, ticks: int) -> None:
+        self._since, self._scaled = time, ticks << TICK_STEP.bits
+
+    def set_step(self, time: int, step: int) -> None:
+        self._since, self._scaled, self._step = time, self._scaled_at(time), step
