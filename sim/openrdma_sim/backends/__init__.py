@@ -1,0 +1,1 @@
+"""The RTL under Verilator, behind the interface of `openrdma_sim.ports`."""

@@ -1,0 +1,120 @@
+"""The reference back end: cocotb and cocotbext-axi drive each NIC's buses, under Verilator.
+
+cocotb runs inside the simulator and wants the main loop, so the simulator is a child process that
+serves `advance` over a pipe.
+"""
+
+import contextlib
+import subprocess
+import tempfile
+from collections.abc import Sequence
+from dataclasses import replace
+from multiprocessing import Pipe
+from pathlib import Path
+
+from openrdma.abi.config import NicConfig
+
+from ...ports import Board, NicOutputs
+from ...tools import cocotb_sim
+from ...tools.design import NIC, Design, Pin
+from ...tools.toolchain import ToolError, log_tail
+from .. import waves as gtkwave
+from ..batched import BatchedBackend
+
+PIPE_VARIABLE = "OPENRDMA_PIPE"
+_TOP = "openrdma_cluster"
+_NODE = "openrdma_node"
+_EXIT_SECONDS = 60
+
+
+class CocotbBackend(BatchedBackend):
+    """As NativeBackend, but cocotbext-axi's sources offer each input one cycle later."""
+
+    def __init__(
+        self,
+        config: NicConfig,
+        board: Board,
+        outputs: Sequence[NicOutputs],
+        *,
+        waves: Path | None = None,
+        design: Design | None = None,
+    ) -> None:
+        super().__init__(config, board, outputs)
+        design = replace(design or Design(), config=config)
+        simulator = build(design, len(outputs), waves=waves is not None)
+        if waves:
+            scopes = [f"{_TOP}.node{n}.nic" for n in range(len(outputs))]
+            gtkwave.prepare(waves, scopes, design.ports())
+        self._scratch = tempfile.TemporaryDirectory(prefix="openrdma-")
+        self._log = Path(self._scratch.name) / "cocotb.log"
+        results = self._log.with_name("results.xml")
+        environment = cocotb_sim.environment(_TOP, f"{__name__}.server", results, seed=1)
+        self._pipe, theirs = Pipe()
+        with theirs, self._log.open("w") as log:
+            self._child = subprocess.Popen(
+                cocotb_sim.command(simulator, waves),
+                cwd=self._scratch.name,
+                env=environment | {PIPE_VARIABLE: str(theirs.fileno())},
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=subprocess.STDOUT,
+                pass_fds=[theirs.fileno()],
+                # Ctrl-C then reaches us alone, and the child can still complete its waves.
+                process_group=0,
+            )
+        self._ask((config, board, len(outputs)))
+
+    def _exchange(self, batch: bytes, cycles: int) -> bytes:
+        return self._ask((batch, cycles))
+
+    def _ask(self, request: object) -> bytes:
+        try:
+            self._pipe.send(request)
+            return self._pipe.recv_bytes()
+        except (EOFError, ConnectionError):
+            self._end_child()
+            tail = log_tail(self._log)
+            self.close()
+            raise ToolError(f"the cocotb simulator ended early:\n{tail}") from None
+
+    def _end_child(self) -> None:
+        self._pipe.close()
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self._child.wait(_EXIT_SECONDS)
+        self._child.kill()
+        self._child.wait()
+
+    def _stop(self) -> None:
+        self._end_child()
+        self._scratch.cleanup()
+
+
+def build(design: Design, nodes: int, *, waves: bool) -> Path:
+    sources = {
+        f"{NIC}.v": design.verilog().read_bytes(),
+        f"{_TOP}.v": _cluster(design.ports(), nodes).encode(),
+    }
+    visible = f"""
+public_flat_rw -module "{_TOP}" -var "clk"
+public_flat_rw -module "{_NODE}" -var "*"
+no_inline -module "{_NODE}"
+"""
+    return cocotb_sim.build(_TOP, sources, visible, waves=waves)
+
+
+def _cluster(pins: list[Pin], nodes: int) -> str:
+    """Each node holds a NIC and a variable for each of its pins."""
+    declarations = "".join(
+        f"  {'reg' if pin.is_input else 'wire'} {pin.range} {pin.name};\n" for pin in pins
+    )
+    instances = "".join(f"  {_NODE} node{n}(.clk);\n" for n in range(nodes))
+    return f"""module {_NODE}(input clk);
+  /* verilator tracing_off */
+  reg rst = 1;
+{declarations}  /* verilator tracing_on */
+  {NIC} nic(.*);
+endmodule
+
+module {_TOP}(input clk);
+{instances}endmodule
+"""

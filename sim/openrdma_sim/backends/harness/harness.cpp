@@ -1,0 +1,176 @@
+// Runs some NICs side by side, for native.py.
+
+#include <memory>
+#include <vector>
+
+#include "dma.h"
+#include "host.h"
+#include "mac.h"
+#include "verilated.h"
+#if VM_TRACE
+#include "verilated_fst_c.h"
+#endif
+
+namespace {
+
+class Node {
+public:
+    Node(VerilatedContext& context, const Settings& settings, uint32_t index, Bytes& outbox)
+        : pins_(&context, ("node" + std::to_string(index)).c_str()),
+          link_(pins_, settings, index, outbox) {
+        pins_.port_up = (1u << settings.ports) - 1;
+        pins_.rst = 1;
+        pins_.clk = 0;
+    }
+
+    ~Node() { pins_.final(); }
+
+    void accept(Message message) {
+        switch (message.kind) {
+        case Kind::DOORBELL: return doorbell_.bursts.push_back(std::move(message));
+        case Kind::WRITE_REGISTER:
+        case Kind::READ_REGISTER: return control_.accesses.push_back(std::move(message));
+        case Kind::RECEIVE: return receiver_.frames.push_back(std::move(message));
+        case Kind::READ_DONE: return reads_.answer(std::move(message));
+        case Kind::WRITE_DONE: return writes_.answer(std::move(message));
+        case Kind::PORT_UP: return port_up_.push_back(std::move(message));
+        case Kind::RESET: return resets_.push_back(std::move(message));
+        default: return link_.send_counts();
+        }
+    }
+
+    // The low half of the cycle whose edge is at `time`.
+    void drive(uint64_t time) {
+        link_.now = time;
+        for (; link_.due(port_up_); port_up_.pop_front()) pins_.port_up = port_up_[0].value;
+        for (; link_.due(resets_); resets_.pop_front()) reset();
+        pins_.clk = 0;
+        if ((pins_.rst = reset_left_ > 0))
+            --reset_left_;
+        else
+            each([this](auto& model) { model.drive(link_); });
+        pins_.eval();
+        if (!pins_.rst && transmitter_.settle(link_)) pins_.eval();
+    }
+
+    void tick() {
+        if (!pins_.rst) each([this](auto& model) { model.sample(link_); });
+        pins_.clk = 1;
+        pins_.eval();
+        if (pins_.contextp()->gotError()) throw Fault{"an assertion in the RTL failed"};
+    }
+
+    void report(const Fault& fault) { link_.send(Kind::FAULT, link_.now, 0, 0, true, fault.rule); }
+
+private:
+    template <class Action>
+    void each(Action action) {
+        action(doorbell_), action(control_), action(reads_), action(writes_);
+        action(transmitter_), action(receiver_);
+    }
+
+    void reset() {
+        reset_left_ = kResetCycles;
+        link_.forget_offers();
+        each([this](auto& model) { model.reset(link_); });
+    }
+
+    Vtop pins_;
+    Link link_;
+    Doorbell doorbell_;
+    Control control_;
+    DmaReads reads_;
+    DmaWrites writes_;
+    Transmitter transmitter_;
+    Receiver receiver_;
+    Inbox port_up_, resets_;
+    unsigned reset_left_ = kResetCycles;
+};
+
+class Cluster {
+public:
+    Cluster(const Settings& settings, const char* waves) : settings_(settings) {
+        context_.threads(1);
+        context_.fatalOnError(false);
+        context_.traceEverOn(waves);
+        for (uint32_t n = 0; n < settings.nodes; ++n)
+            nodes_.emplace_back(new Node(context_, settings_, n, outbox_));
+#if VM_TRACE
+        context_.trace(&waves_, 99);
+        waves_.open(waves);
+#endif
+    }
+
+    ~Cluster() {
+        Verilated::threadContextp(&context_);
+#if VM_TRACE
+        waves_.close();
+#endif
+    }
+
+    const Bytes& run(const char* batch, const char* end, uint64_t cycles) {
+        Verilated::threadContextp(&context_);
+        outbox_.clear();
+        try {
+            while (batch < end) batch = accept(batch);
+            for (; cycle_ < cycles; ++cycle_) run_cycle(cycle_ * settings_.cycle_ps);
+        } catch (const Fault& fault) {
+            current_->report(fault);
+        }
+        return outbox_;
+    }
+
+private:
+    const char* accept(const char* at) {
+        Header header;
+        std::memcpy(&header, at, sizeof header);
+        at += sizeof header;
+        current_ = nodes_[header.node].get();
+        current_->accept({header, Bytes(at, header.length)});
+        return at + header.length;
+    }
+
+    void run_cycle(uint64_t time) {
+        for (auto& node : nodes_) node->drive(time);
+        if (time) dump(time - settings_.cycle_ps / 2);
+        for (auto& node : nodes_) (current_ = node.get())->tick();
+        dump(time);
+    }
+
+    void dump([[maybe_unused]] uint64_t time) {
+#if VM_TRACE
+        waves_.dump(time);
+#endif
+    }
+
+    Settings settings_;
+    VerilatedContext context_;
+    Bytes outbox_;
+    std::vector<std::unique_ptr<Node>> nodes_;
+    Node* current_ = nullptr;
+    uint64_t cycle_ = 0;
+#if VM_TRACE
+    VerilatedFstC waves_;
+#endif
+};
+
+}  // namespace
+
+#define EXPORT extern "C" __attribute__((visibility("default")))
+
+EXPORT void* openrdma_open(const Settings* settings, const char* waves) {
+    return new Cluster(*settings, waves);
+}
+
+// The answer stays valid until the next call.
+EXPORT uint64_t openrdma_run(void* cluster, const char* batch, uint64_t size, uint64_t cycles,
+                             const char** answer) {
+    const Bytes& outbox = static_cast<Cluster*>(cluster)->run(batch, batch + size, cycles);
+    *answer = outbox.data();
+    return outbox.size();
+}
+
+EXPORT void openrdma_close(void* cluster) { delete static_cast<Cluster*>(cluster); }
+
+// Verilator's runtime wants this even though nothing asks for the time.
+double sc_time_stamp() { return 0; }

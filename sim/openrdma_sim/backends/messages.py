@@ -1,0 +1,65 @@
+"""The batches of bytes that cross to a simulator and back, once each way in a step."""
+
+import struct
+from collections.abc import Iterator
+from enum import IntEnum, auto
+from typing import NamedTuple
+
+RESET_CYCLES = 4
+MIN_FRAME = 60
+PAGE = 4096
+
+BUSES = (
+    *("doorbell_aw", "doorbell_w", "doorbell_b"),
+    *("ctrl_aw", "ctrl_w", "ctrl_b", "ctrl_ar", "ctrl_r"),
+    *("dma_ar", "dma_r", "dma_aw", "dma_w", "dma_b"),
+    *("tx", "rx"),
+)
+COUNTS = struct.Struct("<QQ")
+"""Busy and stalled cycles of one bus. The answer to COUNT has one for each of BUSES."""
+
+
+class Kind(IntEnum):
+    # To the simulator.
+    DOORBELL = auto()
+    WRITE_REGISTER = auto()
+    READ_REGISTER = auto()
+    RECEIVE = auto()
+    READ_DONE = auto()
+    WRITE_DONE = auto()
+    PORT_UP = auto()
+    RESET = auto()
+    # There and back.
+    COUNT = auto()
+    # From the simulator.
+    TRANSMIT = auto()
+    DMA_READ = auto()
+    DMA_WRITE = auto()
+    REGISTER_DONE = auto()
+    FAULT = auto()
+
+
+class Message(NamedTuple):
+    kind: int
+    node: int
+    time: int
+    address: int = 0
+    value: int = 0
+    """A register's value, a size, a port, a mask of ports or an AXI ID."""
+    error: bool = False
+    data: bytes = b""
+
+    def encode(self) -> bytes:
+        return _HEADER.pack(*self[:-1], len(self.data)) + self.data
+
+
+# `struct Header` in harness/link.h reads this.
+_HEADER = struct.Struct("<BIQQI?I")
+
+
+def decode(batch: bytes) -> Iterator[Message]:
+    at = 0
+    while at < len(batch):
+        kind, node, time, address, value, error, length = _HEADER.unpack_from(batch, at)
+        at += _HEADER.size + length
+        yield Message(kind, node, time, address, value, error, batch[at - length : at])

@@ -1,0 +1,109 @@
+"""The fast back end: a C++ harness drives each NIC's buses, in this process."""
+
+import ctypes
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+from importlib.resources import files
+from pathlib import Path
+
+from openrdma.abi.config import NicConfig
+
+from ..ports import WIRE_OVERHEAD, Board, NicOutputs
+from ..tools import verilate
+from ..tools.design import NIC, Design
+from . import messages
+from . import waves as gtkwave
+from .batched import BatchedBackend
+
+_FLAGS = [
+    *("-CFLAGS", "-fPIC -fvisibility=hidden"),
+    # Python may have loaded an older C++ library than the compiler's own.
+    *("-LDFLAGS", "-shared -static-libstdc++"),
+]
+
+
+class _Settings(ctypes.Structure):
+    """`struct Settings` in harness/link.h."""
+
+    _fields_ = (
+        ("nodes", ctypes.c_uint64),
+        ("ports", ctypes.c_uint64),
+        ("cycle_ps", ctypes.c_uint64),
+        ("port_full_bytes", ctypes.c_uint64),
+        ("port_queue_bytes", ctypes.c_uint64),
+        ("seed", ctypes.c_uint64),
+        ("link_gbps", ctypes.c_double),
+        ("stall", ctypes.c_double),
+    )
+
+
+class NativeBackend(BatchedBackend):
+    """`waves` is the FST file to write. `design` stands in for the NIC's RTL."""
+
+    def __init__(
+        self,
+        config: NicConfig,
+        board: Board,
+        outputs: Sequence[NicOutputs],
+        *,
+        waves: Path | None = None,
+        design: Design | None = None,
+    ) -> None:
+        super().__init__(config, board, outputs)
+        design = replace(design or Design(), config=config)
+        self._library = _load(build(design, waves=waves is not None))
+        if waves:
+            scopes = [f"node{n}.{NIC}" for n in range(len(outputs))]
+            gtkwave.prepare(waves, scopes, design.ports())
+        settings = _Settings(
+            len(outputs),
+            config.ports,
+            board.cycle_ps,
+            board.port_full_bytes,
+            board.port_queue_bytes,
+            board.seed % (1 << 64),
+            board.link_gbps,
+            board.stall,
+        )
+        self._answer = ctypes.c_void_p()
+        self._cluster = self._library.openrdma_open(settings, waves and os.fsencode(waves))
+
+    def _exchange(self, batch: bytes, cycles: int) -> bytes:
+        size = self._library.openrdma_run(self._cluster, batch, len(batch), cycles, self._answer)
+        return ctypes.string_at(self._answer, size) if size else b""
+
+    def _stop(self) -> None:
+        self._library.openrdma_close(self._cluster)
+
+
+def build(design: Design, *, waves: bool) -> Path:
+    harness = files(__package__) / "harness"
+    sources = {file.name: file.read_bytes() for file in sorted(harness.iterdir(), key=str)}
+    sources |= {"constants.h": _constants().encode(), f"{NIC}.v": design.verilog().read_bytes()}
+    return verilate.build("Compiling the native simulator", NIC, sources, _FLAGS, waves=waves)
+
+
+def _constants() -> str:
+    kinds = ", ".join(f"{kind.name} = {kind.value}" for kind in messages.Kind)
+    return f"""#pragma once
+enum class Kind : unsigned char {{ {kinds} }};
+enum Bus {{ {", ".join(messages.BUSES).upper()}, BUS_COUNT }};
+constexpr const char* kBusNames[] = {{ {", ".join(f'"{bus}"' for bus in messages.BUSES)} }};
+constexpr unsigned kResetCycles = {messages.RESET_CYCLES};
+constexpr unsigned kMinFrame = {messages.MIN_FRAME};
+constexpr unsigned kPage = {messages.PAGE};
+constexpr unsigned kWireOverhead = {WIRE_OVERHEAD};
+"""
+
+
+def _load(path: Path) -> ctypes.CDLL:
+    library = ctypes.CDLL(str(path))
+    handle, number = ctypes.c_void_p, ctypes.c_uint64
+    library.openrdma_open.argtypes = ctypes.POINTER(_Settings), ctypes.c_char_p
+    library.openrdma_open.restype = handle
+    library.openrdma_run.argtypes = handle, ctypes.c_char_p, number, number, ctypes.POINTER(handle)
+    library.openrdma_run.restype = number
+    library.openrdma_close.argtypes = (handle,)
+    library.openrdma_close.restype = None
+    return library

@@ -1,0 +1,1 @@
+"""The outside programs that turn the RTL into simulators and area figures."""

@@ -1,0 +1,48 @@
+"""Builds simulators that embed cocotb, and says how to start them."""
+
+import os
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+
+import find_libpython
+from cocotb_tools import config
+
+from . import verilate
+from .toolchain import ToolError
+
+
+def build(top: str, sources: Mapping[str, bytes], visible: str, *, waves: bool) -> Path:
+    """`visible` is Verilator control text that names what cocotb may touch; the rest runs fast."""
+    main = config.share_dir / "lib" / "verilator" / "verilator.cpp"
+    files = {"visible.vlt": f"`verilator_config\n{visible}\n".encode(), **sources}
+    files["main.cpp"] = main.read_bytes()
+    libraries = config.libs_dir
+    flags = ["--vpi", "-LDFLAGS", f"'-Wl,-rpath,{libraries}' '-L{libraries}' -lcocotbvpi_verilator"]
+    return verilate.build(f"Compiling {top} for cocotb", top, files, flags, waves=waves)
+
+
+def command(simulator: Path, waves: Path | None) -> list[str]:
+    return [str(simulator), *(["--trace", "--trace-file", str(waves.resolve())] if waves else [])]
+
+
+def environment(top: str, module: str, results: Path, seed: int) -> dict[str, str]:
+    """Makes the simulator run the cocotb tests of `module`."""
+    python = os.environ.get("LIBPYTHON_LOC") or find_libpython.find_libpython()
+    if not python:
+        raise ToolError(
+            f"cocotb needs a shared libpython, and {sys.executable} has none. "
+            "Install it, or use a Python of uv's own: `uv sync --managed-python`."
+        )
+    return {
+        **os.environ,
+        "GPI_USERS": f"{python};{config.pygpi_entry_point()}",
+        "PYGPI_PYTHON_BIN": sys.executable,
+        "PYTHONPATH": os.pathsep.join(os.path.abspath(folder) for folder in sys.path),
+        "PYTHONWARNINGS": "ignore::DeprecationWarning",
+        "TOPLEVEL_LANG": "verilog",
+        "COCOTB_TOPLEVEL": top,
+        "COCOTB_TEST_MODULES": module,
+        "COCOTB_RESULTS_FILE": str(results),
+        "COCOTB_RANDOM_SEED": str(seed),
+    }

@@ -1,0 +1,137 @@
+"""Finds Verilator and Yosys, and installs them from conda-forge when they are missing."""
+
+import asyncio
+import os
+import re
+import shutil
+import subprocess
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+from .cache import cache_root, cached, digest
+from .progress import console, step
+
+_LOG_TAIL = 30
+
+
+class ToolError(Exception):
+    """An outside program is missing or has failed."""
+
+
+@dataclass(frozen=True)
+class Tool:
+    program: Path
+    version: str
+    prefix: Path | None = None
+    """The environment that holds it and its compiler, if it is our own install."""
+
+    def environment(self) -> dict[str, str]:
+        environment = dict(os.environ)
+        if self.prefix:
+            environment["PATH"] = f"{self.prefix / 'bin'}{os.pathsep}{os.environ.get('PATH', '')}"
+            environment.pop("VERILATOR_ROOT", None)
+        return environment
+
+
+@cache
+def verilator() -> Tool:
+    # cocotb does not compile against anything older.
+    return find("verilator", "5.036", ["verilator=5.052", "lz4-c", "zlib", "ccache"])
+
+
+@cache
+def yosys() -> Tool:
+    # Area and depth change from one release to the next, so recorded figures need this one.
+    return find("yosys", "0.69", ["yosys=0.69"], exact=True)
+
+
+def find(name: str, needed: str, packages: list[str], *, exact: bool = False) -> Tool:
+    """The program on PATH if its version will do, and otherwise a private copy."""
+    program = shutil.which(name)
+    version = _version(Path(program)) if program else None
+    if program and version and (version == needed if exact else _order(version) >= _order(needed)):
+        return Tool(Path(program), version)
+
+    def install(prefix: Path) -> None:
+        found = f"{name} {version} is on PATH" if version else f"There is no {name} on PATH"
+        wanted = needed if exact else f"{needed} or later"
+        console.print(f"{found}, and OpenRDMA needs {wanted}. Installing one, once, in {prefix}")
+        with step(f"Installing {name} from conda-forge"):
+            _install(packages, prefix)
+
+    prefix = cached("tools", f"{name}-{digest(packages)}", install)
+    return Tool(prefix / "bin" / name, packages[0].partition("=")[2], prefix)
+
+
+def _version(program: Path) -> str | None:
+    try:
+        answer = subprocess.run([program, "--version"], capture_output=True, text=True).stdout
+    except OSError:
+        return None
+    match = re.search(r"\d+\.\d+", answer)
+    return match[0] if match else None
+
+
+def _order(version: str) -> list[int]:
+    return [int(part) for part in version.split(".")]
+
+
+def _install(packages: list[str], prefix: Path) -> None:
+    import rattler
+
+    async def solve_and_install() -> None:
+        machine = rattler.VirtualPackage.detect()
+        records = await rattler.solve(["conda-forge"], packages, virtual_packages=machine)
+        await rattler.install(
+            records, prefix, cache_dir=cache_root() / "packages", show_progress=False
+        )
+
+    try:
+        asyncio.run(solve_and_install())
+    except Exception as error:
+        raise ToolError(
+            f"could not install {packages[0]} from conda-forge: {error}\n"
+            "Check the network, or install it yourself and put it on PATH."
+        ) from error
+
+
+def run(
+    command: Sequence[str | Path],
+    log: Path,
+    environment: Mapping[str, str],
+    on_line: Callable[[str], None] = lambda line: None,
+) -> None:
+    """Runs a program in the folder of its log. A failure raises with the end of that log."""
+    name = Path(command[0]).name
+    try:
+        process = subprocess.Popen(
+            command,
+            cwd=log.parent,
+            env=environment,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+            errors="replace",
+        )
+    except OSError as error:
+        raise ToolError(f"cannot run {name}: {error.strerror}") from error
+    with process, log.open("w") as file:
+        assert process.stdout
+        for line in process.stdout:
+            file.write(line)
+            on_line(line)
+    if process.returncode:
+        raise ToolError(f"{name} failed; the end of {log}:\n{log_tail(log)}")
+
+
+def log_tail(log: Path) -> str:
+    lines = log.read_text(errors="replace").splitlines()
+    return "\n".join(line[:300] for line in lines[-_LOG_TAIL:])
+
+
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
