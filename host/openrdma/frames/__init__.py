@@ -1,0 +1,1 @@
+"""Frames that software sends and answers: ARP, neighbour discovery and endpoint operations."""
