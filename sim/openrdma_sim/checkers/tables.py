@@ -1,0 +1,97 @@
+"""The NIC's tables, as learnt from the writes on its control port."""
+
+from collections import defaultdict
+from collections.abc import Callable
+
+from openrdma.abi import registers, tables
+from openrdma.abi.config import NicConfig
+from openrdma.abi.layout import Layout
+from openrdma.abi.records import PACKET
+from openrdma.abi.registers import COMMAND, FENCE, TABLE_DATA, TABLE_MORE, TABLE_WRITE, Register
+from openrdma.abi.tables import CONTEXT, HEALTH, PAGE, QP, QP_PATH, QP_START, REGION
+
+Entry = dict[str, int]
+
+_KEPT = (QP, QP_PATH, QP_START, CONTEXT, REGION, PAGE, HEALTH)
+_LIVE_IF = {QP: ("state",), REGION: ("local_read", "remote_write"), PAGE: ("tag",)}
+_LAST_COMMAND_WORD = COMMAND.offset + 4 * (COMMAND.words - 1)
+
+
+class Tables:
+    """An entry that is cleared stays here until a FENCE has ended: so long the NIC may use it."""
+
+    def __init__(self, config: NicConfig) -> None:
+        self.config = config
+        self.entries: dict[Layout, dict[int, Entry]] = defaultdict(dict)
+        self.qps = self.entries[QP]
+        self.regions = self.entries[REGION]
+        self.by_peer: dict[tuple[bytes, int], int] = {}
+        """QP indices, by the MAC address and QP number that they send to."""
+        self.mapping_version = 0
+        self.on_start: list[Callable[[int, Entry], None]] = []
+        self.on_command: list[Callable[[Entry], None]] = []
+        self._words: dict[int, int] = {}
+        self._cleared: set[tuple[Layout, int]] = set()
+        self._fencing: set[tuple[Layout, int]] = set()
+
+    def register(self, register: Register) -> int:
+        words = (self._words.get(register.offset + 4 * n, 0) for n in range(register.words))
+        return sum(word << 32 * n for n, word in enumerate(words))
+
+    def written(self, offset: int, value: int) -> None:
+        self._words[offset] = value
+        if offset == TABLE_WRITE.offset:
+            self._write_table(**registers.TABLE_SELECT.unpack(value))
+        elif offset == _LAST_COMMAND_WORD:
+            command = PACKET.unpack(self.register(COMMAND))
+            for listener in self.on_command:
+                listener(command)
+        elif offset == FENCE.offset:
+            self._fencing = set(self._cleared)
+
+    def read(self, offset: int, value: int) -> None:
+        if offset == FENCE.offset and not value:
+            for table, index in self._fencing & self._cleared:
+                self.entries[table].pop(index, None)
+                self.mapping_version += 1
+            self._cleared -= self._fencing
+
+    def is_ending(self, index: int) -> bool:
+        return index not in self.qps or (QP, index) in self._cleared
+
+    def region(self, key: int, pd: int, va: int, size: int) -> Entry | None:
+        """The region that lets a peer write these bytes."""
+        region = self.regions.get(key & self.config.regions - 1)
+        if not region or (region["key"], region["pd"], region["remote_write"]) != (key, pd, 1):
+            return None
+        return region if region["first"] <= va and va + size - 1 <= region["last"] else None
+
+    def translate(self, region: Entry, va: int) -> int | None:
+        bits = tables.PAGE_BITS + region["page_size"]
+        page = self.entries[PAGE].get((va >> bits) + region["page_bias"] & self.config.pages - 1)
+        if page is None or page["tag"] != region["tag"]:
+            return None
+        return (page["frame"] << tables.PAGE_BITS) + (va & (1 << bits) - 1)
+
+    def _write_table(self, table: int, index: int) -> None:
+        data, more = self.register(TABLE_DATA), self.register(TABLE_MORE)
+        for offset in range(TABLE_DATA.offset, TABLE_WRITE.offset, 4):
+            self._words.pop(offset, None)
+        layout = tables.TABLES[table - 1] if 0 < table <= len(tables.TABLES) else None
+        if layout in _KEPT:
+            for at in range(index, index + more + 1):
+                self._store(layout, at, layout.unpack(data))
+
+    def _store(self, table: Layout, index: int, entry: Entry) -> None:
+        if table in _LIVE_IF and not any(entry[field] for field in _LIVE_IF[table]):
+            self._cleared.add((table, index))
+            return
+        self._cleared.discard((table, index))
+        self.entries[table][index] = entry
+        if table is QP_PATH:
+            self.by_peer[entry["peer_mac"].to_bytes(6), entry["peer_qpn"]] = index
+        elif table is QP_START:
+            for listener in self.on_start:
+                listener(index, entry)
+        elif table in (REGION, PAGE):
+            self.mapping_version += 1

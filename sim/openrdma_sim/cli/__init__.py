@@ -1,0 +1,28 @@
+"""The `openrdma` command."""
+
+import typer
+
+from .decode import decode
+from .replay import replay
+from .sim import sim
+
+app = typer.Typer(
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+
+@app.callback()
+def _openrdma() -> None:
+    """Simulate and generate a GPU-native, multi-path RDMA NIC."""
+
+
+app.command()(sim)
+app.command()(replay)
+app.command()(decode)
+
+
+def main() -> None:
+    app(prog_name="openrdma")

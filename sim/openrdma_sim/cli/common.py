@@ -1,0 +1,85 @@
+"""Options and conventions that the commands share."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from rich import progress as bars
+from rich.console import Console
+
+from ..capture.reader import CaptureError
+from ..scenario import InputError
+from ..scenario.runner import Progress
+from ..tools.toolchain import ToolError
+
+FOUND_FAULT = 1
+BAD_INPUT = 2
+
+console = Console(highlight=False, markup=False, soft_wrap=True)
+errors = Console(stderr=True, highlight=False, markup=False, soft_wrap=True)
+
+
+class BackendName(StrEnum):
+    COCOTB = "cocotb"
+    NATIVE = "native"
+    MODEL = "model"
+
+
+Sets = Annotated[
+    list[str] | None,
+    typer.Option("--set", metavar="KEY=VALUE", help="Override a key. May be repeated."),
+]
+BackendOption = Annotated[
+    BackendName,
+    typer.Option(
+        case_sensitive=False, help="The RTL on cocotb, the RTL in a faster harness, or the model."
+    ),
+]
+Waves = Annotated[bool, typer.Option("--waves", help="Write waves.fst and waves.gtkw.")]
+Lockstep = Annotated[
+    bool, typer.Option("--lockstep", help="Hold the RTL to the model, byte for byte.")
+]
+Capture = Annotated[Path, typer.Argument(help="A pcap or pcapng file of Ethernet frames.")]
+Out = Annotated[Path, typer.Option(metavar="DIR", help="The folder to write to.")]
+
+
+@contextmanager
+def usage_errors() -> Iterator[None]:
+    """Turns bad input into one line and exit status 2."""
+    try:
+        yield
+    except (InputError, CaptureError, ToolError, OSError) as error:
+        errors.print(f"error: {error}", style="red")
+        raise typer.Exit(BAD_INPUT) from None
+
+
+@contextmanager
+def progress_bar() -> Iterator[Progress]:
+    """The bar starts with its first update, after any build has shown its own."""
+    columns = (*bars.Progress.get_default_columns(), bars.TimeElapsedColumn())
+    bar = bars.Progress(*columns, console=errors, transient=True, disable=not errors.is_terminal)
+    task = bar.add_task("")
+    with ExitStack() as stack:
+
+        def update(doing: str, done: int, total: int) -> None:
+            if not bar.disable and not bar.live.is_started:
+                stack.enter_context(bar)
+            bar.update(task, description=doing, completed=done, total=total)
+
+        yield update
+
+
+def check_rtl_options(backend: BackendName, waves: bool, lockstep: bool) -> None:
+    if backend == BackendName.MODEL and (waves or lockstep):
+        option = "--waves" if waves else "--lockstep"
+        raise InputError(f"{option} needs the RTL: use --backend native or cocotb")
+
+
+def exit_on_faults(faults: list[str]) -> None:
+    for fault in faults[:10]:
+        errors.print(f"FAILED: {fault}", style="red")
+    if faults:
+        raise typer.Exit(FOUND_FAULT)

@@ -1,0 +1,172 @@
+"""Figures that are taken while a scenario runs, at the ports and in memory."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from ..checkers.placement import Window
+from ..world.cluster import Cluster
+from ..world.faults import Outage
+from ..world.kernel import US
+from ..world.switch import Transit
+from .traffic import Traffic
+
+_SAMPLE_PERIOD = 10 * US
+_MAX_SAMPLES = 512
+_SETTLING = 100 * US
+"""Goodput during a fault is taken from this long after its start."""
+
+
+def gbps(size: int, time: int) -> float | None:
+    return round(size * 8000 / time, 3) if time > 0 else None
+
+
+def jain_index(shares: Sequence[float]) -> float | None:
+    squares = sum(share * share for share in shares)
+    return round(sum(shares) ** 2 / (len(shares) * squares), 4) if squares else None
+
+
+@dataclass
+class FlowCounts:
+    paths: list[int]
+    """Writes, first sent or resent, by port times `fabric.paths` plus path."""
+    packets: int = 0
+    resent: int = 0
+    usable_evs: float = 0
+    samples: int = 0
+
+
+@dataclass
+class FaultWatch:
+    outage: Outage
+    last_use: int | None = None
+    first_use_after: int | None = None
+    placed: list[tuple[int, int]] = field(default_factory=list)
+
+    def new_data(self, transit: Transit) -> None:
+        outage, ends, port = self.outage, (transit.src, transit.dst), transit.port
+        if outage.on_path(*ends, port, transit.path) or any(outage.on_port(n, port) for n in ends):
+            if outage.start <= transit.time < outage.end:
+                self.last_use = transit.time
+            elif transit.time >= outage.end and self.first_use_after is None:
+                self.first_use_after = transit.time
+
+    def result(self) -> dict[str, Any]:
+        outage = self.outage
+        result: dict[str, Any] = outage.fault.model_dump(exclude_none=True)
+        if outage.fault.kind == "down":
+            back = self.first_use_after
+            result["avoided_after_us"] = ((self.last_use or outage.start) - outage.start) / US
+            result["back_after_us"] = None if back is None else (back - outage.end) / US
+        (start, before), (end, after) = [*self.placed, (0, 0), (0, 0)][:2]
+        result["goodput_gbps"] = gbps(after - before, end - start)
+        return result
+
+
+class Measures:
+    def __init__(self, cluster: Cluster, flows: list[Traffic], outages: list[Outage]) -> None:
+        kernel = cluster.kernel
+        self.origin = kernel.now
+        paths = cluster.config.ports * cluster.fabric.settings.paths
+        self.counts = [FlowCounts([0] * paths) for _ in flows]
+        self.faults = [FaultWatch(outage) for outage in outages]
+        self.timeline: list[tuple[int, int]] = [(kernel.now, 0)]
+        """Times, and the payload bytes in memory by then."""
+        self._cluster = cluster
+        self._flows = flows
+        self._by_qp = {
+            (flow.receiver.node.index, flow.receiver.qp.qpn): counts
+            for flow, counts in zip(flows, self.counts, strict=True)
+        }
+        self._into: dict[int, list[Traffic]] = defaultdict(list)
+        self._first_finish: dict[int, list[int]] = {}
+        self._busy: dict[int, tuple[int, int]] = {}
+        self._running = len(flows)
+        self._period = _SAMPLE_PERIOD
+        for flow in flows:
+            self._into[flow.receiver.node.index].append(flow)
+            flow.on_delivered = lambda node=flow.receiver.node.index: self._delivered(node)  # type: ignore[misc]
+        for watch in self.faults:
+            if (settled := watch.outage.start + _SETTLING) < watch.outage.end:
+                kernel.at(settled, self._note_placed, watch)
+                kernel.at(watch.outage.end, self._note_placed, watch)
+        cluster.fabric.hooks.append(self._frame)
+        kernel.at(kernel.now + self._period, self._sample)
+
+    @property
+    def placed_bytes(self) -> int:
+        return sum(node.checkers.placement.placed_bytes for node in self._cluster.nodes)
+
+    def window(self, flow: Traffic) -> Window:
+        return flow.receiver.node.checkers.placement.windows[flow.receiver.qp.index]
+
+    def incasts(self) -> list[dict[str, Any]]:
+        """For each node that several flows go to."""
+        results = []
+        for node, flows in sorted(self._into.items()):
+            if len(flows) > 1 and all(flow.last_flag for flow in flows):
+                end, busy = self._busy[node]
+                time = end - min(flow.first_doorbell or 0 for flow in flows)
+                result = {
+                    "node": node,
+                    "flows": len(flows),
+                    "goodput_gbps": gbps(sum(flow.plan.size for flow in flows), time),
+                    "link_use": round(busy / (time * self._cluster.config.ports), 4),
+                    "jain_index": jain_index([goodput(flow) or 0 for flow in flows]),
+                    "jain_index_at_first_finish": jain_index(self._first_finish[node]),
+                }
+                results.append(result)
+        return results
+
+    def _frame(self, transit: Transit) -> None:
+        headers = transit.headers
+        if headers and headers.is_write and (counts := self._by_qp.get((transit.dst, headers.dqp))):
+            counts.paths[transit.port * self._cluster.fabric.settings.paths + transit.path] += 1
+            if headers.resent:
+                counts.resent += 1
+                return
+            counts.packets += 1
+            for watch in self.faults:
+                watch.new_data(transit)
+
+    def _note_placed(self, watch: FaultWatch) -> None:
+        if self._running:
+            watch.placed.append((self._cluster.kernel.now, self.placed_bytes))
+
+    def _delivered(self, node: int) -> None:
+        now = self._cluster.kernel.now
+        if node not in self._first_finish:
+            self._first_finish[node] = [self.window(flow).payload for flow in self._into[node]]
+        self._busy[node] = (now, sum(hop.busy_ps for hop in self._cluster.fabric.last_hops[node]))
+        if self._running == 1:
+            self.timeline.append((now, self.placed_bytes))
+            for watch in self.faults:
+                if len(watch.placed) == 1:
+                    self._note_placed(watch)
+        self._running -= 1
+
+    def _sample(self) -> None:
+        if not self._running:
+            return
+        shares: dict[int, float] = {}
+        for flow, counts in zip(self._flows, self.counts, strict=True):
+            if flow.first_doorbell is not None and flow.last_flag is None:
+                profile = flow.sender.qp.profile
+                if id(profile) not in shares:
+                    shares[id(profile)] = profile.usable_share
+                counts.usable_evs += shares[id(profile)]
+                counts.samples += 1
+        now = self._cluster.kernel.now
+        if now - self.timeline[-1][0] >= self._period:
+            self.timeline.append((now, self.placed_bytes))
+        if len(self.timeline) > _MAX_SAMPLES:
+            self.timeline, self._period = self.timeline[::2], 2 * self._period
+        self._cluster.kernel.at(now + _SAMPLE_PERIOD, self._sample)
+
+
+def goodput(flow: Traffic) -> float | None:
+    """From the first doorbell to the last flag; None if that never came."""
+    if flow.last_flag is None or flow.first_doorbell is None:
+        return None
+    return gbps(flow.plan.size, flow.last_flag - flow.first_doorbell)

@@ -1,0 +1,72 @@
+"""The folder that a run writes to."""
+
+import json
+import re
+from collections.abc import Callable, Iterable
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+from ..capture.writer import PcapWriter
+from ..world.cluster import Cluster
+from ..world.kernel import NS
+from ..world.node import FrameTap
+from ..world.switch import wire_time
+from .reader import InputError
+
+_WRITTEN_BY_A_RUN = re.compile(
+    r"results\.json|report\.html|waves\.(fst|gtkw)|(node\d+-[tr]x|tx)\.pcap|(flow|region)\d+\.bin"
+)
+
+
+class Output(ExitStack):
+    """Leaving the `with` block completes the files."""
+
+    def __init__(self, folder: Path, inputs: Iterable[Path] = ()) -> None:
+        """Removes an earlier run's files, which could be taken for this one's."""
+        super().__init__()
+        self.folder = folder
+        for path in inputs:
+            real = path.resolve()
+            if real.parent == folder.resolve() and _WRITTEN_BY_A_RUN.fullmatch(real.name):
+                raise InputError(f"--out {folder}: the run would replace its input, {path}")
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+            if (folder / "results.json").exists():
+                for path in folder.iterdir():
+                    if _WRITTEN_BY_A_RUN.fullmatch(path.name):
+                        path.unlink()
+            self.results({"ok": False, "errors": ["the run did not finish"]})
+        except OSError as error:
+            cause = "not a folder" if isinstance(error, FileExistsError) else error.strerror
+            raise InputError(f"--out {folder}: {cause}") from None
+
+    def capture(self, name: str, cluster: Cluster) -> FrameTap:
+        """A tap that writes a pcap file, whose time 0 is now."""
+        origin, board = cluster.kernel.now, cluster.board
+        # Ports hand over frames out of order by at most the depth of a MAC's queue.
+        disorder = wire_time(2 * board.port_queue_bytes, board.link_gbps) // NS
+        writer = PcapWriter(self.folder / name, disorder)
+        self.callback(writer.close)
+        return lambda time, port, frame: writer.write(max(time - origin, 0) // NS, frame)
+
+    def appender(self, name: str) -> Callable[[bytes], None]:
+        """Holds no file open, because there can be thousands."""
+        path, pending = self.folder / name, bytearray()
+        path.write_bytes(b"")
+
+        def flush() -> None:
+            with path.open("ab") as file:
+                file.write(pending)
+            pending.clear()
+
+        def append(data: bytes) -> None:
+            pending.extend(data)
+            if len(pending) >= 1 << 16:
+                flush()
+
+        self.callback(flush)
+        return append
+
+    def results(self, results: dict[str, Any]) -> None:
+        (self.folder / "results.json").write_text(json.dumps(results, indent=1) + "\n")

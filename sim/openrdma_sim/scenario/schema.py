@@ -1,0 +1,86 @@
+"""The keys of a scenario file."""
+
+from dataclasses import fields
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, BeforeValidator, Field, create_model
+
+from openrdma.abi.config import NicConfig
+
+from ..world.cluster import PATIENCE_US
+from ..world.settings import (
+    AnyCase,
+    FabricSettings,
+    Fault,
+    HostSettings,
+    Microseconds,
+    Section,
+    Size,
+    Whole,
+)
+
+MAX_FLOW_BYTES = 1 << 30
+
+
+def _mtu(value: int) -> int:
+    if value not in (256, 512, 1024, 2048, 4096):
+        raise ValueError(f"must be 256, 512, 1024, 2048 or 4096, not {value}")
+    return value
+
+
+Mtu = Annotated[Size, AfterValidator(_mtu)]
+Listed = BeforeValidator(lambda value: [value] if isinstance(value, dict | str) else value)
+"""Takes one for a list of one, and so `[flow]` for `[[flow]]`."""
+
+
+class _Clocked(Section):
+    clock_mhz: float = Field(250, ge=10, le=2000)
+
+    def nic_config(self) -> NicConfig:
+        return NicConfig(**self.model_dump(exclude={"clock_mhz"}))
+
+
+_NIC_FIELDS: dict[str, Any] = {
+    field.name: (bool if field.type is bool else Size, field.default) for field in fields(NicConfig)
+}
+NicSettings: Any = create_model("NicSettings", __base__=_Clocked, **_NIC_FIELDS)
+
+
+class Host(HostSettings):
+    page_size: Size | None = None
+
+
+class Flow(Section):
+    src: Whole = Field(0, ge=0)
+    dst: Whole = Field(1, ge=0)
+    bytes: Size | None = Field(None, ge=0, le=MAX_FLOW_BYTES)
+    file: str | None = None
+    message: Size = Field(64 << 10, ge=1, le=MAX_FLOW_BYTES)
+    signal_every: Whole = Field(1, ge=1)
+    mtu: Mtu | None = None
+    queue_depth: Whole = Field(256, ge=2, le=1 << 15)
+    mpr: Whole = Field(4, ge=1, le=32)
+    max_wimm: Whole = Field(32, ge=1, le=1024)
+    start_psn: Whole = Field(0, ge=0, lt=1 << 24)
+    src_offset: Size = Field(0, ge=0, lt=2 << 20)
+    dst_offset: Size = Field(0, ge=0, lt=2 << 20)
+    spray: bool = True
+    placement: Annotated[Literal["direct", "ordered"], AnyCase] = "direct"
+    envelope: Annotated[Literal["ipv4", "ipv6", "srv6"], AnyCase] = "ipv4"
+    congestion: Annotated[Literal["nscc", "fixed"], AnyCase] = "nscc"
+    window: Whole = Field(48, ge=1, le=4000)
+    evs: Whole = Field(128, ge=1, le=256)
+    slots: Whole | None = Field(None, ge=1)
+    start_us: Microseconds = 0
+    count: Whole = Field(1, ge=1, le=1 << 16)
+
+
+class Document(Section):
+    description: str = ""
+    seed: Whole = Field(1, ge=0, lt=1 << 63)
+    watchdog_us: float = Field(PATIENCE_US, ge=1, le=10_000_000)
+    nic: NicSettings = Field(default_factory=NicSettings)
+    host: Host = Host()
+    fabric: FabricSettings = FabricSettings()
+    flow: Annotated[list[Flow], Listed] = Field(default_factory=list)
+    fault: Annotated[list[Fault], Listed] = Field(default_factory=list)

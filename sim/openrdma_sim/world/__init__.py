@@ -1,0 +1,1 @@
+"""Everything around the NICs: time, the fabric, memory, GPUs and CPUs."""

@@ -1,0 +1,197 @@
+"""Nodes on a fabric, ready to use: the entry point for scenarios and system tests."""
+
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from pathlib import Path
+from types import TracebackType
+from typing import Any, Self
+
+from openrdma.abi.config import NicConfig
+from openrdma.abi.tables import Envelope
+from openrdma.verbs import Paths, QpAttributes, Settings, usid_address
+
+from ..checkers import watchdog
+from ..ports import Board
+from . import nics
+from .fabric import Fabric
+from .faults import Outage
+from .gpu import Thread
+from .kernel import NS, US, Kernel
+from .node import Addresses, Endpoint, Node
+from .settings import FabricSettings, Fault, HostSettings
+from .switch import wire_time
+
+BackendChoice = str | nics.BackendFactory
+
+PATIENCE_US = 50_000
+
+_LOCATOR = "fc00::/32"
+_FULL_FRAME = 4166
+_SACK_DELAY_NS = 165
+"""Beyond the serialisation of the packet that draws the SACK."""
+
+
+def _packet_ns(fabric: FabricSettings) -> float:
+    return wire_time(_FULL_FRAME, min(fabric.link_gbps, fabric.path_gbps or fabric.link_gbps)) / NS
+
+
+def base_rtt_ns(fabric: FabricSettings, host: HostSettings) -> int:
+    """The slowest path's round trip, plus the payload fetch and the SACK's delay."""
+    round_trip = 2 * (fabric.latency_ns + fabric.skew_ns)
+    return round(round_trip + host.dma_latency_ns + _packet_ns(fabric) + _SACK_DELAY_NS)
+
+
+class Cluster:
+    """Use it in a `with` block. `backend` is one for all nodes, or a list with one for each.
+
+    `driver` overrides fields of the drivers' `Settings`, and `policy` their recovery policy.
+    """
+
+    def __init__(
+        self,
+        backend: BackendChoice | Sequence[BackendChoice] = "model",
+        *,
+        config: NicConfig | None = None,
+        fabric: FabricSettings | None = None,
+        host: HostSettings | None = None,
+        clock_mhz: float = 250,
+        stall: float = 0,
+        seed: int = 1,
+        lockstep: bool = False,
+        waves: Path | None = None,
+        driver: dict[str, Any] | None = None,
+        policy: Any = None,
+        addresses: Sequence[Addresses] = (),
+    ) -> None:
+        self.config = config = config or NicConfig()
+        self.host = host = host or HostSettings()
+        fabric = fabric or FabricSettings()
+        self.board = Board(clock_mhz, fabric.link_gbps, stall=stall, seed=seed)
+        least_latency = int(min(host.dma_latency_ns / 2, fabric.latency_ns) * NS)
+        self.kernel = Kernel(max(least_latency, self.board.cycle_ps))
+        self.fabric = Fabric(self.kernel, fabric, config.ports, seed)
+        addresses = addresses or [Addresses.of_node(n) for n in range(fabric.nodes)]
+        self.nodes = [
+            Node(n, own, self.fabric, config, host, clock_mhz, seed)
+            for n, own in enumerate(addresses)
+        ]
+        with ExitStack() as stack:
+            self._plug(backend, stack, lockstep, waves)
+            for node in self.nodes:
+                settings = Settings(**self._driver_settings(node, seed) | (driver or {}))
+                node.open(settings, **({"policy": policy} if policy else {}))
+            self._cleanup = stack.pop_all()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: object, traceback: TracebackType | None
+    ) -> None:
+        with self._cleanup:
+            for backend in self.kernel.backends:
+                if kind is None and (finish := getattr(backend, "finish", None)):
+                    finish()
+
+    @property
+    def now_ns(self) -> int:
+        return self.kernel.now // NS
+
+    @property
+    def base_rtt_ns(self) -> int:
+        return base_rtt_ns(self.fabric.settings, self.host)
+
+    def paths(self, peer: Node, envelope: Envelope = Envelope.IPV4, **options: Any) -> Paths:
+        """Paths to a peer. Where the fabric lets a sender choose, they cover it evenly."""
+        fabric, ports = self.fabric.settings, self.config.ports
+        each = min(-(-options.get("count", Paths().count) // ports), self.config.evs_per_port)
+        if envelope == Envelope.SRV6:
+            hops = ((fabric.paths + n % fabric.paths, 0xE000 + peer.index) for n in range(each))
+            options.setdefault("segments", tuple(usid_address(_LOCATOR, usids) for usids in hops))
+        elif fabric.routing == "structured":
+            evs = (0xC000 + port * each + n for n in range(each) for port in range(ports))
+            options.setdefault("entropies", tuple(evs))
+        return Paths(envelope=envelope, **options)
+
+    def connect(
+        self,
+        a: Node,
+        b: Node,
+        attributes: QpAttributes | None = None,
+        peer_attributes: QpAttributes | None = None,
+        **paths: Any,
+    ) -> tuple[Endpoint, Endpoint]:
+        """A QP on each node, connected. `paths` are fields of `Paths`."""
+        near = a.create_qp(attributes or QpAttributes())
+        far = b.create_qp(peer_attributes or attributes or QpAttributes())
+        near.qp.connect(far.qp.info(), self.paths(b, **paths))
+        far.qp.connect(near.qp.info(), self.paths(a, **paths))
+        return near, far
+
+    def flush(self) -> None:
+        """Waits until everything set up so far has taken effect."""
+        for node in self.nodes:
+            node.driver.flush()
+
+    def add_fault(self, fault: Fault) -> Outage:
+        """Its times count from now. Returns it placed in time."""
+        outage = Outage.after(self.kernel.now, fault)
+        if fault.kind != "pause":
+            self.fabric.add_outage(outage)
+        for node in self.nodes:
+            if fault.kind == "pause" and fault.node in (None, node.index):
+                node.cpu.pauses.append(outage)
+        return outage
+
+    def run(self, *threads: Thread, patience_us: float = PATIENCE_US) -> None:
+        """Until these threads have ended; without any, until all have."""
+        if threads:
+            self.run_until(lambda: all(thread.done for thread in threads), patience_us)
+        else:
+            self.run_until(lambda: not any(node.gpu.running for node in self.nodes), patience_us)
+
+    def run_until(self, done: Callable[[], object], patience_us: float = PATIENCE_US) -> None:
+        """Raises `NoProgress` if no packet reaches memory for `patience_us`."""
+        watchdog.wait(self.kernel, done, self._placed_packets, round(patience_us * US))
+
+    def run_for(self, us: float) -> None:
+        self.kernel.run_to(self.kernel.now + round(us * US))
+
+    def _placed_packets(self) -> int:
+        return sum(node.checkers.placement.placed_packets for node in self.nodes)
+
+    def _plug(
+        self,
+        backend: BackendChoice | Sequence[BackendChoice],
+        stack: ExitStack,
+        lockstep: bool,
+        waves: Path | None,
+    ) -> None:
+        one = isinstance(backend, str) or callable(backend)
+        choices: list[Any] = [backend] * len(self.nodes) if one else list(backend)  # type: ignore[arg-type]
+        if len(choices) != len(self.nodes):
+            raise ValueError(f"{len(choices)} back ends were given for {len(self.nodes)} nodes")
+        for choice in dict.fromkeys(choices):
+            nodes = [node for node, own in zip(self.nodes, choices, strict=True) if own == choice]
+            named = isinstance(choice, str)
+            make = nics.factory(choice, lockstep=lockstep, waves=waves) if named else choice
+            made = make(self.config, self.board, list(nodes))
+            stack.callback(made.close)
+            self.kernel.backends.append(made)
+            for node, nic in zip(nodes, made.nics, strict=True):
+                node.plug(nic)
+
+    def _driver_settings(self, node: Node, seed: int) -> dict[str, Any]:
+        fabric, own = self.fabric.settings, node.addresses
+        return {
+            "mac": own.mac,
+            "ipv4": own.ipv4,
+            "ipv6": own.ipv6 if self.config.ipv6 else None,
+            "link_gbps": fabric.link_gbps,
+            "base_rtt_ns": self.base_rtt_ns,
+            "trimming": fabric.trim,
+            "cpu_latency_ns": round(self.host.cpu_latency_ns + self.host.dma_latency_ns / 2),
+            # A packet on the slowest path can also wait behind a few others.
+            "hole_age_ns": round(fabric.skew_ns + max(1000, 3 * _packet_ns(fabric))),
+            "seed": seed * len(self.nodes) + node.index,
+        }

@@ -1,0 +1,127 @@
+"""The host CPU: the driver's `Device`, and the loop that polls the driver."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import cast
+
+from openrdma.device import DmaBuffer
+
+from .bus import Bus
+from .faults import NEVER, Outage
+from .kernel import NS, Kernel, SimulationFault
+from .memory import Buffer, Memory
+
+_POLL_GAP = 500 * NS
+"""Reports that land this soon after a turn of the driver wait for the next."""
+
+
+class RegisterError(SimulationFault):
+    """The control port answered an access with an error."""
+
+
+class SimDevice:
+    """A call that waits runs the whole simulation meanwhile."""
+
+    def __init__(self, kernel: Kernel, bus: Bus, memory: Memory, clock_mhz: float) -> None:
+        self.clock_mhz = clock_mhz
+        self.delay = 0
+        """How much later than now the CPU issues its stores."""
+        self.waiting = False
+        self.used: Callable[[], None] = lambda: None
+        self._kernel = kernel
+        self._bus = bus
+        self._memory = memory
+        self._last_ring = 0
+
+    def read_register(self, offset: int) -> int:
+        answers: list[tuple[int, int, bool]] = []
+        self._bus.register(self._kernel.now, offset, None, lambda *answer: answers.append(answer))
+        self._wait(lambda: self._kernel.run_until(lambda: answers))
+        time, value, error = answers[0]
+        self._wait(lambda: self._kernel.run_to(time))
+        if error:
+            raise RegisterError(f"the NIC refused a read of register {offset:#x}")
+        return value
+
+    def write_register(self, offset: int, value: int) -> None:
+        time = self._kernel.now + self.delay
+        self._bus.register(time, offset, value, partial(self._written, offset))
+        self.used()
+
+    def ring(self, offset: int, token: int) -> None:
+        self._last_ring = max(self._last_ring, self._kernel.now + self.delay + self._bus.one_way)
+        self._bus.doorbell(self._last_ring, offset, token.to_bytes(8, "little"))
+        self.used()
+
+    def allocate(self, size: int, align: int = 4096) -> DmaBuffer:
+        return self._memory.allocate_contiguous(size, align)
+
+    def free(self, buffer: DmaBuffer) -> None:
+        self._memory.free(cast(Buffer, buffer))
+
+    def now_ns(self) -> int:
+        return self._kernel.now // NS
+
+    def sleep(self, ns: int) -> None:
+        self._wait(lambda: self._kernel.run_to(self._kernel.now + ns * NS))
+
+    def _wait(self, run: Callable[[], None]) -> None:
+        self.waiting = True
+        try:
+            run()
+        finally:
+            self.waiting = False
+
+    def _written(self, offset: int, time: int, value: int, error: bool) -> None:
+        if error:
+            self._kernel.fail(RegisterError(f"the NIC refused a write to register {offset:#x}"))
+
+
+class Cpu:
+    """Gives the driver a turn when a report lands or one of its timers is due.
+
+    A turn sees memory as the report left it, and its stores go out `latency` later. The driver has
+    one thread, so no turn starts while it waits in another call.
+    """
+
+    def __init__(
+        self, kernel: Kernel, device: SimDevice, poll: Callable[[], int | None], latency: int
+    ) -> None:
+        self.turns = 0
+        self.pauses: list[Outage] = []
+        self._kernel = kernel
+        self._device = device
+        self._poll = poll
+        self._latency = latency
+        self._due = NEVER
+        self._earliest = 0
+        self._polling = False
+        device.used = self.wake
+
+    def wake(self) -> None:
+        if not self._polling:
+            self._schedule(self._kernel.now)
+
+    def _schedule(self, time: int) -> None:
+        time = max(time, self._earliest)
+        if time < self._due:
+            self._due = time
+            self._kernel.at(time, self._turn, time)
+
+    def _turn(self, due: int) -> None:
+        if due != self._due:
+            return
+        now = self._kernel.now
+        self._due, self._earliest = NEVER, now + _POLL_GAP
+        resumes = [pause.end for pause in self.pauses if pause.start <= now < pause.end]
+        if resumes or self._device.waiting:
+            self._schedule(max(resumes, default=now))
+            return
+        self.turns += 1
+        self._polling, self._device.delay = True, self._latency
+        try:
+            timer_ns = self._poll()
+        finally:
+            self._polling, self._device.delay = False, 0
+        if timer_ns is not None:
+            self._schedule(timer_ns * NS)

@@ -1,0 +1,157 @@
+"""The network: on each plane, several paths between any two nodes and a last hop to each."""
+
+import zlib
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import replace
+from random import Random
+from typing import Protocol
+
+from . import frames
+from .faults import NEVER, Outage, condition
+from .frames import Headers, peek
+from .kernel import NS, Kernel
+from .settings import FabricSettings
+from .switch import LastHop, Path, Switch, Transit, wire_time
+
+_FCS_SHARE = 0.5
+"""Of corrupt frames, those hit on a link. The rest are hit inside a switch, under a good FCS."""
+
+
+class Station(Protocol):
+    def receive(self, start: int, transit: Transit) -> None: ...
+
+    def set_port_up(self, mask: int) -> None: ...
+
+
+class Fabric:
+    """Switches cut through, so an unloaded frame pays its serialisation once."""
+
+    def __init__(self, kernel: Kernel, settings: FabricSettings, planes: int, seed: int) -> None:
+        self.kernel = kernel
+        self.settings = settings
+        self.planes = planes
+        self.hooks: list[Callable[[Transit], object]] = []
+        """Each sees every frame as it enters the fabric, before any random loss."""
+        self.lost: Counter[tuple[int, int]] = Counter()
+        """Writes dropped, trimmed or corrupted, by destination node and QP number."""
+        self.unroutable = 0
+        self.paths: dict[tuple[int, int, int, int], Path] = {}
+        """By source, destination, plane and path; each appears with its first frame."""
+        self.last_hops: list[list[LastHop]] = []
+        self._rng = Random(f"fabric {seed}")
+        self._salt = self._rng.getrandbits(32)
+        self._switch = Switch(kernel, settings, self._rng, self._count_loss)
+        self._stations: list[Station] = []
+        self._by_mac: dict[bytes, int] = {}
+        self._outages: list[Outage] = []
+
+    def attach(self, station: Station, mac: bytes) -> None:
+        self._by_mac[mac] = len(self._stations)
+        self._stations.append(station)
+        self.last_hops.append([LastHop(self._switch, station.receive) for _ in range(self.planes)])
+
+    def configure(self, **changes: object) -> None:
+        """Changes loss, duplication, corruption, trimming or the queue size from now on."""
+        self.settings = FabricSettings.model_validate(self.settings.model_dump() | changes)
+        self._switch.settings = self.settings
+
+    def add_outage(self, outage: Outage) -> None:
+        self._outages.append(outage)
+        for key, path in self.paths.items():
+            if outage.on_path(*key):
+                path.outages.append(outage)
+        for node, hops in enumerate(self.last_hops):
+            for port, hop in enumerate(hops):
+                if outage.on_port(node, port):
+                    hop.outages.append(outage)
+                    for time in sorted({outage.start, outage.end} - {NEVER}):
+                        self.kernel.at(time, self._show_ports, node)
+
+    def inject(
+        self, node: int, frame: bytes, *, port: int = 0, bad: bool = False, delay_ns: float = 0
+    ) -> None:
+        """Puts a frame in the queue in front of a node, whatever its addresses."""
+        time = self.kernel.now + round(delay_ns * NS)
+        transit = Transit(time, -1, node, port, 0, frame, peek(frame), bad=bad, counted=True)
+        self.kernel.at(time, self.last_hops[node][port].arrive, transit)
+
+    def send(self, time: int, src: int, port: int, frame: bytes, headers: Headers | None) -> None:
+        if frame[0] & 1:
+            targets = [node for node in range(len(self._stations)) if node != src]
+        elif (dst := self._by_mac.get(frame[:6])) is not None:
+            targets = [dst]
+        else:
+            self.unroutable += 1
+            return
+        for dst in targets:
+            transit = Transit(time, src, dst, port, 0, frame, headers)
+            transit.path = self._route(transit) % self.settings.paths
+            for hook in self.hooks:
+                hook(transit)
+            self._cross(transit)
+
+    def _route(self, transit: Transit) -> int:
+        headers = transit.headers
+        if headers and headers.inner != headers.outer:
+            usid, frame = frames.take_usid(headers)
+            transit.replace(frame)
+            return usid
+        if headers and self.settings.routing == "structured":
+            return headers.entropy
+        # A CRC alone is linear, and would spread consecutive ports better than a switch does.
+        mixed = zlib.crc32(headers.flow_key if headers else transit.frame, self._salt)
+        mixed = (mixed ^ mixed >> 15) * 0x9E3779B97F4A7C15
+        return mixed >> 32 & 0xFFFF
+
+    def _cross(self, transit: Transit) -> None:
+        settings, random, time = self.settings, self._rng.random, transit.time
+        key = (transit.src, transit.dst, transit.port, transit.path)
+        path = self.paths.get(key) or self._open(key)
+        outages = path.outages + self.last_hops[transit.src][transit.port].outages
+        loss, gbps = condition(outages, time, path.gbps) if outages else (0.0, path.gbps)
+        if transit.drop or (loss and random() < loss) or random() < settings.loss:
+            path.stats.dropped += 1
+            self._count_loss(transit)
+            return
+        copies = [transit]
+        if settings.duplicate and random() < settings.duplicate:
+            copies.append(replace(transit, counted=True))
+            copies[1].delay_ns += random() * (settings.latency_ns + settings.skew_ns)
+        if settings.corrupt and random() < settings.corrupt:
+            self._corrupt(transit)
+        for copy in copies:
+            if (leaves := path.carry(copy, time, gbps)) is not None:
+                head = max(time, leaves - wire_time(len(copy.frame), settings.link_gbps))
+                arrival = head + path.delay + round(copy.delay_ns * NS)
+                self.kernel.at(arrival, self.last_hops[copy.dst][copy.port].arrive, copy)
+
+    def _open(self, key: tuple[int, int, int, int]) -> Path:
+        settings = self.settings
+        delay = settings.latency_ns + settings.skew_ns * key[3] / max(settings.paths - 1, 1)
+        outages = [outage for outage in self._outages if outage.on_path(*key)]
+        gbps = settings.path_gbps or settings.link_gbps
+        self.paths[key] = Path(self._switch, gbps, round(delay * NS), outages)
+        return self.paths[key]
+
+    def _corrupt(self, transit: Transit) -> None:
+        self._count_loss(transit)
+        headers, first, end = transit.headers, 0, len(transit.frame)
+        if headers and self._rng.random() >= _FCS_SHARE:
+            # The iCRC covers everything after the BTH's reserved byte.
+            first, end = headers.bth + 5, min(end, max(headers.end, headers.bth + 6))
+        else:
+            transit.bad = True
+        transit.replace(frames.flip_bit(transit.frame, self._rng.randrange(8 * first, 8 * end)))
+
+    def _count_loss(self, transit: Transit) -> None:
+        if transit.headers and transit.headers.is_write and not transit.counted:
+            self.lost[transit.dst, transit.headers.dqp] += 1
+        transit.counted = True
+
+    def _show_ports(self, node: int) -> None:
+        mask = 0
+        for port, hop in enumerate(self.last_hops[node]):
+            down = [outage for outage in hop.outages if outage.fault.kind == "down"]
+            mask |= (not condition(down, self.kernel.now, 1)[0]) << port
+        self._stations[node].set_port_up(mask)

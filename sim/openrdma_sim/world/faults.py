@@ -1,0 +1,41 @@
+"""Faults placed in simulated time."""
+
+from dataclasses import dataclass
+
+from .kernel import US
+from .settings import Fault
+
+NEVER = 1 << 62
+
+
+@dataclass
+class Outage:
+    """A fault with its start and end in picoseconds."""
+
+    fault: Fault
+    start: int
+    end: int
+
+    @classmethod
+    def after(cls, origin: int, fault: Fault) -> "Outage":
+        end = NEVER if fault.until_us is None else origin + round(fault.until_us * US)
+        return cls(fault, origin + round(fault.at_us * US), end)
+
+    def on_path(self, src: int, dst: int, port: int, path: int) -> bool:
+        fault = self.fault
+        return fault.path == path and fault.port in (None, port) and fault.node in (None, src, dst)
+
+    def on_port(self, node: int, port: int) -> bool:
+        fault = self.fault
+        return fault.path is None and fault.port == port and fault.node in (None, node)
+
+
+def condition(outages: list[Outage], time: int, gbps: float) -> tuple[float, float]:
+    """The chance of loss and the rate that these outages leave at this time."""
+    passing = 1.0
+    for outage in outages:
+        if outage.start <= time < outage.end:
+            fault = outage.fault
+            passing *= 0 if fault.kind == "down" else 1 - (fault.loss or 0)
+            gbps = min(gbps, fault.gbps or gbps)
+    return 1 - passing, gbps

@@ -1,0 +1,160 @@
+"""What a switch or a probe on the wire can read from a frame, and what a switch does to one."""
+
+import struct
+import zlib
+
+from openrdma.abi import wire
+from openrdma.abi.wire import Ecn, Opcode, Protocol
+
+MIN_FRAME = 60
+PSN_MASK = (1 << 24) - 1
+
+_IPV6_BYTES = wire.IPV6.size
+_BTH = struct.Struct(">BBxxII")
+_RETH = struct.Struct(">QII")
+_WRITES = range(Opcode.WRITE_FIRST, Opcode.WRITE_ONLY_IMM + 1)
+_IMMEDIATES = (Opcode.WRITE_LAST_IMM, Opcode.WRITE_ONLY_IMM)
+_WRITE_HEADERS = wire.BTH.size + wire.METH.size + wire.TSETH.size + wire.RETH.size
+
+
+def psn_distance(later: int, earlier: int) -> int:
+    """Negative if `later` is in fact behind."""
+    return (later - earlier + (1 << 23) & PSN_MASK) - (1 << 23)
+
+
+class Headers:
+    """Offsets and main fields of an MRC packet. Made by `peek`."""
+
+    __slots__ = (
+        *("ack_request", "bth", "dqp", "dscp", "ecn", "end", "frame", "inner"),
+        *("is_write", "opcode", "outer", "pad", "psn", "resent", "stamped"),
+    )
+
+    def __init__(self, frame: bytes, outer: int, inner: int, udp: int, end: int) -> None:
+        self.frame, self.outer, self.inner, self.end = frame, outer, inner, end
+        self.bth = udp + 8
+        first, second = frame[outer], frame[outer + 1]
+        traffic_class = second if first >> 4 == 4 else (first << 4 | second >> 4) & 0xFF
+        self.dscp, self.ecn = traffic_class >> 2, traffic_class & 3
+        self.opcode, flags, dqp, psn = _BTH.unpack_from(frame, udp + 8)
+        self.is_write = self.opcode in _WRITES
+        self.pad = flags >> 4 & 3
+        self.dqp: int = dqp & PSN_MASK
+        self.psn: int = psn & PSN_MASK
+        self.ack_request = psn >> 31 == 1
+        self.resent = psn >> 29 & 1 == 1
+        self.stamped = psn >> 28 & 1 == 1
+
+    @property
+    def is_ipv4(self) -> bool:
+        return self.frame[self.inner] >> 4 == 4
+
+    @property
+    def entropy(self) -> int:
+        label = b"" if self.is_ipv4 else self.frame[self.inner + 2 : self.inner + 4]
+        return int.from_bytes(label + self.frame[self.bth - 8 : self.bth - 6])
+
+    @property
+    def flow_key(self) -> bytes:
+        """The fields that a switch hashes: flow label, addresses and ports."""
+        frame, ip = self.frame, self.inner
+        if self.is_ipv4:
+            return frame[ip + 12 : self.bth - 4]
+        return frame[ip + 2 : ip + 4] + frame[ip + 8 : self.bth - 4]
+
+    @property
+    def after_bth(self) -> bytes:
+        return self.frame[self.bth + wire.BTH.size : self.end - wire.ICRC_BYTES]
+
+    def write(self) -> tuple[int, int, int, int | None, bytes] | None:
+        """A write's va, R_Key, dmalen, immediate and payload, or None if it is too short."""
+        frame, at = self.frame, self.bth + (20 if self.stamped else 16)
+        start = at + (20 if self.opcode in _IMMEDIATES else 16)
+        stop = self.end - wire.ICRC_BYTES - self.pad
+        if stop < start or self.end > len(frame):
+            return None
+        va, rkey, dmalen = _RETH.unpack_from(frame, at)
+        immediate = int.from_bytes(frame[at + 16 : start]) if start > at + 16 else None
+        return va, rkey, dmalen, immediate, frame[start:stop]
+
+    def icrc_is_good(self) -> bool:
+        head = bytearray(self.frame[self.inner : self.bth + 5])
+        if self.is_ipv4:
+            head[1] = head[8] = head[10] = head[11] = 0xFF
+        else:
+            head[0] |= 0x0F
+            head[1] = head[2] = head[3] = head[7] = 0xFF
+        head[-7] = head[-6] = head[-1] = 0xFF
+        view, stop = memoryview(self.frame), self.end - wire.ICRC_BYTES
+        crc = zlib.crc32(view[self.bth + 5 : stop], zlib.crc32(head, zlib.crc32(b"\xff" * 8)))
+        return crc.to_bytes(4, "little") == view[stop : self.end]
+
+
+def peek(frame: bytes) -> Headers | None:
+    """None unless the frame holds an MRC packet with a whole BTH."""
+    try:
+        ethertype, outer = frame[12] << 8 | frame[13], 14
+        if ethertype == wire.ETHERTYPE_VLAN:
+            ethertype, outer = frame[16] << 8 | frame[17], 18
+        if ethertype not in (wire.ETHERTYPE_IPV4, wire.ETHERTYPE_IPV6):
+            return None
+        ip, is_ipv4 = outer, ethertype == wire.ETHERTYPE_IPV4
+        if not is_ipv4 and frame[ip + 6] != Protocol.UDP:
+            protocol, ip = frame[ip + 6], ip + _IPV6_BYTES
+            if protocol == Protocol.SRH:
+                protocol, ip = frame[ip], ip + 8 * frame[ip + 1] + 8
+            if protocol not in (Protocol.IPV4, Protocol.IPV6):
+                return None
+            is_ipv4 = protocol == Protocol.IPV4
+        if is_ipv4:
+            protocol, udp, end = frame[ip + 9], ip + 20, ip + (frame[ip + 2] << 8 | frame[ip + 3])
+        else:
+            protocol, udp = frame[ip + 6], ip + _IPV6_BYTES
+            end = udp + (frame[ip + 4] << 8 | frame[ip + 5])
+        # Any UDP port passes, because the NIC's is configurable.
+        if protocol != 17 or frame[udp + 8] < 0xC0:
+            return None
+        return Headers(frame, outer, ip, udp, end)
+    except (IndexError, struct.error):
+        return None
+
+
+def mark(headers: Headers) -> bytes:
+    """The frame with Congestion Experienced set."""
+    return _with_class(bytearray(headers.frame), headers.outer, headers.dscp, Ecn.CE)
+
+
+def trim(headers: Headers, dscp: int) -> bytes:
+    """The frame cut after its RETH. Only the outermost IP length is corrected."""
+    frame, ip = bytearray(headers.frame[: headers.bth + _WRITE_HEADERS]), headers.outer
+    if frame[ip] >> 4 == 4:
+        frame[ip + 2 : ip + 4] = (len(frame) - ip).to_bytes(2)
+    else:
+        frame[ip + 4 : ip + 6] = (len(frame) - ip - _IPV6_BYTES).to_bytes(2)
+    return _with_class(frame, ip, dscp, headers.ecn)
+
+
+def take_usid(headers: Headers) -> tuple[int, bytes]:
+    """The first uSID after a 32-bit locator, and the frame with it shifted out."""
+    frame, at, end = headers.frame, headers.outer + 28, headers.outer + _IPV6_BYTES
+    shifted = b"".join((frame[:at], frame[at + 2 : end], bytes(2), frame[end:]))
+    return frame[at] << 8 | frame[at + 1], shifted
+
+
+def flip_bit(frame: bytes, bit: int) -> bytes:
+    changed = bytearray(frame)
+    changed[bit >> 3] ^= 1 << (bit & 7)
+    return bytes(changed)
+
+
+def _with_class(frame: bytearray, ip: int, dscp: int, ecn: int) -> bytes:
+    value = dscp << 2 | ecn
+    if frame[ip] >> 4 == 4:
+        frame[ip + 1] = value
+        frame[ip + 10 : ip + 12] = bytes(2)
+        total = int.from_bytes(frame[ip : ip + 20]) % 0xFFFF
+        frame[ip + 10 : ip + 12] = (-total % 0xFFFF).to_bytes(2)
+    else:
+        frame[ip] = 0x60 | value >> 4
+        frame[ip + 1] = frame[ip + 1] & 0x0F | (value & 0x0F) << 4
+    return bytes(frame)

@@ -1,0 +1,72 @@
+"""Simulated time, in picoseconds, shared by the world and the NICs."""
+
+from collections.abc import Callable
+from heapq import heappop, heappush
+from itertools import count
+from typing import Any
+
+from ..ports import Backend
+
+NS = 1000
+US = 1000 * NS
+
+
+class SimulationFault(Exception):
+    """The run found something wrong with what it simulates."""
+
+
+class Kernel:
+    """Runs events in time order, and those of the same time in the order they were scheduled.
+
+    `step` must be no longer than the least time in which a NIC's output can have an effect.
+    """
+
+    def __init__(self, step: int) -> None:
+        self.now = 0
+        self.step = step
+        self.backends: list[Backend] = []
+        self._events: list[tuple[int, int, Callable[..., object], tuple[Any, ...]]] = []
+        self._order = count()
+        self._fault: SimulationFault | None = None
+        self._stepping = False
+
+    def at(self, time: int, action: Callable[..., object], *args: Any) -> None:
+        now = self.now
+        heappush(self._events, (time if time > now else now, next(self._order), action, args))
+
+    def every(self, period: int, action: Callable[[], object]) -> None:
+        def tick() -> None:
+            action()
+            self.at(self.now + period, tick)
+
+        self.at(self.now + period, tick)
+
+    def fail(self, fault: SimulationFault) -> None:
+        """Raises the first fault when this step ends, so that none unwinds through a back end."""
+        self._fault = self._fault or fault
+
+    def run_to(self, time: int) -> None:
+        while self.now < time:
+            self._step(min(self.now + self.step, time))
+
+    def run_until(self, done: Callable[[], object]) -> None:
+        while not done():
+            self._step(self.now + self.step)
+
+    def _step(self, until: int) -> None:
+        if self._stepping:
+            raise RuntimeError("an event, hook or GPU thread made a call that waits")
+        self._stepping = True
+        events = self._events
+        try:
+            while events and events[0][0] <= until:
+                self.now, _, action, args = heappop(events)
+                action(*args)
+            self.now = until
+            for backend in self.backends:
+                backend.advance(until)
+        finally:
+            self._stepping = False
+        if self._fault:
+            fault, self._fault = self._fault, None
+            raise fault

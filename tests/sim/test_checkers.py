@@ -1,0 +1,182 @@
+"""Each checker must fire when a model NIC's outputs are tampered with, and only then."""
+
+import pytest
+
+from openrdma.abi import token
+from openrdma.abi.causes import Cause
+from openrdma.abi.records import EVENT, AxiId, EventKind
+from openrdma.abi.registers import EVENT_BASE
+from openrdma.verbs import QpAttributes
+from openrdma_sim.checkers import BrokenPromise, Promise
+from openrdma_sim.checkers.watchdog import NoProgress
+from openrdma_sim.world.cluster import Cluster
+from openrdma_sim.world.frames import flip_bit, peek
+from openrdma_sim.world.kernel import US
+from openrdma_sim.world.settings import Fault
+
+DATA = bytes(range(251)) * 40
+
+
+class Pair:
+    def __init__(self, cluster, **attributes):
+        self.cluster = cluster
+        self.a, self.b = a, b = cluster.nodes
+        self.source, self.target = a.buffer(DATA, offset=5), b.buffer(len(DATA), offset=77)
+        self.flags = b.buffer(4)
+        self.near, _ = cluster.connect(a, b, QpAttributes(**attributes))
+        self.doorbell = self.near.context(self.source, self.target, self.flags).doorbell
+        cluster.flush()
+
+    def transfer(self, word=None, patience_us=1000):
+        def program(thread):
+            yield from thread.post(self.near.queue, self.doorbell, word or put)
+            yield from thread.quiet(self.near.queue)
+
+        put = token.put_signal(0, 0, len(DATA))
+        self.cluster.run(self.a.gpu.launch(program), patience_us=patience_us)
+
+    def breaks(self, promise, detail, word=None):
+        with pytest.raises(BrokenPromise, match=detail) as caught:
+            self.transfer(word, patience_us=300)
+            self.cluster.run_for(150)
+        assert caught.value.promise == promise
+
+
+@pytest.fixture
+def pair():
+    with Cluster() as cluster:
+        yield Pair(cluster)
+
+
+def tamper(node, output, change):
+    """`change` gets the honest method, then the NIC's arguments."""
+    honest = getattr(node, output)
+    setattr(node, output, lambda *args: change(honest, *args))
+
+
+def alter_writes(node, change):
+    def transmit(honest, time, port, frame):
+        headers = peek(frame)
+        honest(time, port, change(frame, headers) if headers.is_write else frame)
+
+    tamper(node, "transmit", transmit)
+
+
+def test_an_honest_nic_passes_under_every_impairment(pair):
+    pair.cluster.fabric.configure(loss=0.2, duplicate=0.2, corrupt=0.1)
+    for _ in range(20):
+        pair.transfer(patience_us=10_000)
+    assert pair.target.read() == DATA and pair.flags.word(0) == 20
+
+
+def test_fetching_anything_but_payload(pair):
+    wqe = pair.a.memory.allocate(64)
+    tamper(pair.a, "dma_read", lambda read, time, _, size: read(time, wqe.bus_address, size))
+    pair.breaks(Promise.ONE_STORE, "in no readable region")
+
+
+def test_sending_to_another_address_than_the_token_gave(pair):
+    alter_writes(pair.a, lambda frame, headers: flip_bit(frame, 8 * (headers.bth + 27)))
+    pair.breaks(Promise.ONE_STORE, "its token asks for")
+
+
+def test_storing_a_flag_without_waiting_for_the_payloads_response(pair):
+    def hasty(write, time, axi_id, address, data):
+        write(time, axi_id, address, data)
+        if axi_id == AxiId.PAYLOAD:
+            pair.cluster.kernel.at(time + US, pair.b.nic.write_done, time + US, axi_id, False)
+
+    pair.b.bus.write_delay_ns[AxiId.PAYLOAD] = 20_000
+    tamper(pair.b, "dma_write", hasty)
+    pair.breaks(Promise.FLAG_AFTER_DATA, "landed before|acknowledged PSN")
+
+
+def test_a_flag_that_overtakes_a_lost_packet(pair):
+    def lose_first(transit):
+        transit.drop = transit.headers.is_write and transit.headers.psn == 0
+
+    def store_at_once(start, port, frame):
+        if (headers := peek(frame)).is_write and headers.write()[3]:
+            pair.b.dma_write(start, AxiId.FLAG, pair.flags.bus_address, b"\1\0\0\0")
+
+    pair.cluster.fabric.hooks.append(lose_first)
+    pair.b.rx_taps.append(store_at_once)
+    pair.breaks(Promise.FLAG_AFTER_DATA, "landed before PSN 0")
+
+
+def test_placing_a_late_duplicate(pair):
+    pair.transfer()
+    pair.b.dma_write(pair.cluster.kernel.now, AxiId.PAYLOAD, pair.target.bus_address, DATA[:100])
+    with pytest.raises(BrokenPromise, match="no packet in any window") as caught:
+        pair.cluster.run_for(2)
+    assert caught.value.promise == Promise.EXACTLY_ONCE
+
+
+@pytest.mark.parametrize(
+    ("shift", "detail"), [(-1, "guard bytes"), (4096, "unmapped"), (1, "across 4 KiB")]
+)
+def test_writing_beside_the_region(pair, shift, detail):
+    def shifted(write, time, axi_id, address, data):
+        write(time, axi_id, address + shift * (address == pair.target.bus_address), data)
+
+    tamper(pair.b, "dma_write", shifted)
+    pair.breaks(Promise.EXACTLY_ONCE, detail)
+
+
+def test_placing_other_bytes_than_arrived(pair):
+    tamper(pair.b, "dma_write", lambda write, *args: write(*args[:3], flip_bit(args[3], 9)))
+    pair.breaks(Promise.EXACTLY_ONCE, "no packet in any window")
+
+
+def test_ordered_placement_out_of_order(pair):
+    pair.b.checkers.tables.qps[next(iter(pair.b.checkers.tables.qps))]["ordered"] = 1
+    pair.cluster.fabric.hooks.append(lambda t: setattr(t, "delay_ns", 3000 * (t.headers.psn == 0)))
+    pair.breaks(Promise.EXACTLY_ONCE, "after a later one")
+
+
+def test_resending_without_a_command(pair):
+    alter_writes(pair.a, lambda frame, headers: flip_bit(frame, 8 * (headers.bth + 8) + 5))
+    pair.breaks(Promise.PAY_PER_LOSS, "without a command")
+
+
+def test_sending_from_a_copy_of_the_payload(pair):
+    tamper(pair.a, "transmit", lambda send, *args: (send(*args), send(*args)))
+    pair.breaks(Promise.PAY_PER_LOSS, "had not just fetched")
+
+
+def test_reporting_to_the_cpu_without_a_loss(pair):
+    ring = pair.a.checkers.tables.register(EVENT_BASE)
+    pair.a.dma_write(0, AxiId.RECORD, ring, EVENT.encode(kind=EventKind.HOLES))
+    pair.breaks(Promise.PAY_PER_LOSS, "no sign of a loss")
+
+
+BAD_TOKEN = token.put(len(DATA), 0, 1)
+
+
+def test_a_refused_token_that_all_hear_of_is_no_fault(pair):
+    pair.transfer(BAD_TOKEN)
+    pair.cluster.run_for(150)
+    assert pair.near.queue.error == pair.near.qp.cause == Cause.BAD_INDEX
+
+
+@pytest.mark.parametrize(("deaf", "detail"), [("gpu", "status line"), ("cpu", "driver was not")])
+def test_a_refused_token_that_one_side_never_hears_of(pair, deaf, detail):
+    def silence(write, time, axi_id, address, data):
+        to_gpu = address == pair.near.queue.line.bus_address
+        write(time, axi_id, address, bytes(len(data)) if to_gpu == (deaf == "gpu") else data)
+
+    tamper(pair.a, "dma_write", silence)
+    pair.breaks(Promise.NO_SILENT_FAILURE, detail, BAD_TOKEN)
+
+
+def test_ignoring_a_failed_read(pair):
+    pair.a.memory.poison(pair.source)
+    tamper(pair.a.nic, "read_done", lambda done, time, data, error: done(time, data, False))
+    pair.breaks(Promise.NO_SILENT_FAILURE, "no QP stopped")
+
+
+def test_the_watchdog_ends_a_run_that_hangs(pair):
+    pair.cluster.add_fault(Fault(kind="pause", node=0))
+    pair.cluster.fabric.configure(loss=1)
+    with pytest.raises(NoProgress):
+        pair.transfer(patience_us=200)
