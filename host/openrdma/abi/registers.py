@@ -67,7 +67,7 @@ DSCP_DATA = Register("DSCP_DATA", 0x124, "rw", "DSCP of data and probes.", 6)
 DSCP_RESEND = Register("DSCP_RESEND", 0x128, "rw", "DSCP of resends.", 6)
 DSCP_CONTROL = Register("DSCP_CONTROL", 0x12C, "rw", "DSCP of ACKs, SACKs and NACKs.", 6, 48)
 DSCP_TRIMMED = Register("DSCP_TRIMMED", 0x130, "rw", "Marks a trimmed packet.", 6, 47)
-DSCP_LASTHOP = Register("DSCP_LASTHOP", 0x134, "rw", "Marks one trimmed at the last hop.", 6, 46)
+DSCP_LASTHOP = Register("DSCP_LASTHOP", 0x134, "rw", "Marks one trimmed at the last hop.", 6, 45)
 
 SACK_BYTES = Register("SACK_BYTES", 0x140, "rw", "SACK when trigger_cnt exceeds this.", 16, 16384)
 HOLE_AGE = Register("HOLE_AGE", 0x144, "rw", "Ticks of reordering that are not reported.", 15, 24)
