@@ -19,7 +19,7 @@ from amaranth.hdl._ir import PortDirection, build_netlist
 from amaranth.lib import data, wiring
 
 _TO_VERILOG = """
-proc -nomux -norom
+proc -nomux -norom -noopt
 memory_collect
 attrmap -remove amaranth.decoding
 attrmap -modattr -remove generator -remove top

@@ -22,7 +22,6 @@ def _channels(config):
     bell = {"id": 8, "addr": config.contexts.bit_length() + 7, **burst}
     dma = {"id": 2, "addr": 64, **burst}
     frame = {"data": width, "keep": lanes, "last": 1, "user": 1}
-    port = max(1, (config.ports - 1).bit_length())
     return {
         "s_axi_doorbell_aw": (False, bell),
         "s_axi_doorbell_w": (False, {"data": 64, "strb": 8, "last": 1}),
@@ -38,8 +37,8 @@ def _channels(config):
         "m_axi_dma_aw": (True, dma),
         "m_axi_dma_w": (True, {"data": width, "strb": lanes, "last": 1}),
         "m_axi_dma_b": (False, {"id": 2, "resp": 2}),
-        "m_axis_tx_t": (True, {**frame, "dest": port}),
-        "s_axis_rx_t": (False, {**frame, "id": port}),
+        "m_axis_tx_t": (True, {**frame, "dest": 3}),
+        "s_axis_rx_t": (False, {**frame, "id": 3}),
     }
 
 

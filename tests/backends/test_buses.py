@@ -209,8 +209,8 @@ def test_waves_hold_every_signal_that_the_save_file_names(start, tmp_path):
     assert set(names) <= set(signals)
     idle, busy = (signals[name].tv for name in names if name.endswith("m_axis_tx_tvalid"))
     sent = s.seen.frames[0][0]
-    assert list(idle) == [(0, 0)]
-    assert list(busy) == [(0, 0), (sent - CYCLE, 1), (sent, 0)]
+    assert [change for change in idle if change[0]] == []
+    assert [change for change in busy if change[0]] == [(sent - CYCLE, 1), (sent, 0)]
 
 
 @pytest.mark.parametrize("start", ["cocotb"], indirect=True)

@@ -62,7 +62,7 @@ class NativeBackend(BatchedBackend):
             board.cycle_ps,
             board.port_full_bytes,
             board.port_queue_bytes,
-            board.seed % (1 << 64),
+            verilate.power_up_seed(board.seed),
             board.link_gbps,
             board.stall,
         )
@@ -80,13 +80,16 @@ class NativeBackend(BatchedBackend):
 def build(design: Design, *, waves: bool) -> Path:
     harness = files(__package__) / "harness"
     sources = {file.name: file.read_bytes() for file in sorted(harness.iterdir(), key=str)}
-    sources |= {"constants.h": _constants().encode(), f"{NIC}.v": design.verilog().read_bytes()}
+    sources["constants.h"] = _constants(design).encode()
+    sources[f"{NIC}.v"] = verilate.scrambled(design.verilog())
     return verilate.build("Compiling the native simulator", NIC, sources, _FLAGS, waves=waves)
 
 
-def _constants() -> str:
+def _constants(design: Design) -> str:
+    inputs = " ".join(f"X({pin.name})" for pin in design.ports() if pin.is_input)
     kinds = ", ".join(f"{kind.name} = {kind.value}" for kind in messages.Kind)
     return f"""#pragma once
+#define FOR_EACH_INPUT(X) {inputs}
 enum class Kind : unsigned char {{ {kinds} }};
 enum Bus {{ {", ".join(messages.BUSES).upper()}, BUS_COUNT }};
 constexpr const char* kBusNames[] = {{ {", ".join(f'"{bus}"' for bus in messages.BUSES)} }};

@@ -3,8 +3,10 @@
 import typer
 
 from .decode import decode
+from .generate import generate
 from .replay import replay
 from .sim import sim
+from .synth import synth
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -20,6 +22,8 @@ def _openrdma() -> None:
 
 
 app.command()(sim)
+app.command()(generate)
+app.command()(synth)
 app.command()(replay)
 app.command()(decode)
 

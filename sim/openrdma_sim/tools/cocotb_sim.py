@@ -22,8 +22,10 @@ def build(top: str, sources: Mapping[str, bytes], visible: str, *, waves: bool) 
     return verilate.build(f"Compiling {top} for cocotb", top, files, flags, waves=waves)
 
 
-def command(simulator: Path, waves: Path | None) -> list[str]:
-    return [str(simulator), *(["--trace", "--trace-file", str(waves.resolve())] if waves else [])]
+def command(simulator: Path, waves: Path | None, seed: int) -> list[str]:
+    scramble = ["+verilator+rand+reset+2", f"+verilator+seed+{verilate.power_up_seed(seed)}"]
+    trace = ["--trace", "--trace-file", str(waves.resolve())] if waves else []
+    return [str(simulator), *scramble, *trace]
 
 
 def environment(top: str, module: str, results: Path, seed: int) -> dict[str, str]:
@@ -40,6 +42,8 @@ def environment(top: str, module: str, results: Path, seed: int) -> dict[str, st
         "PYGPI_PYTHON_BIN": sys.executable,
         "PYTHONPATH": os.pathsep.join(os.path.abspath(folder) for folder in sys.path),
         "PYTHONWARNINGS": "ignore::DeprecationWarning",
+        # By default cocotb has pytest rewrite every library that it imports, which takes seconds.
+        "COCOTB_REWRITE_ASSERTION_FILES": "test_*.py",
         "TOPLEVEL_LANG": "verilog",
         "COCOTB_TOPLEVEL": top,
         "COCOTB_TEST_MODULES": module,

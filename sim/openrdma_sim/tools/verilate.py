@@ -13,7 +13,7 @@ from .progress import step
 _PRODUCT = "simulator"
 _VERILATE = [
     *("--cc", "--exe", "--prefix", "Vtop", "-Mdir", "obj", "-o", f"../{_PRODUCT}"),
-    *("--timescale", "1ps/1ps", "--x-assign", "fast", "--x-initial", "fast", "--assert"),
+    *("--timescale", "1ps/1ps", "--x-assign", "fast", "--x-initial", "unique", "--assert"),
     *("-Wno-lint", "-Wno-style", "-Wno-UNOPTFLAT"),
 ]
 _WAVES = ["--trace-fst", "--trace-max-array", "0"]
@@ -58,6 +58,17 @@ def build(
 
     key = digest(tool.version, arguments, _MAKE, sorted(files.items()))
     return cached("simulators", key, make) / _PRODUCT
+
+
+def scrambled(verilog: Path) -> bytes:
+    """The design without its power-up values, so that it can rely on nothing but reset."""
+    text = re.sub(rb"^( +reg .*) = \d+'[hd]\w+;$", rb"\1;", verilog.read_bytes(), flags=re.M)
+    return b"`define SYNTHESIS\n" + text
+
+
+def power_up_seed(seed: int) -> int:
+    """Verilator takes a positive C int, and reads 0 as a wish for a new seed on each run."""
+    return seed % 0x7FFFFFFE + 1
 
 
 def _environment(tool: toolchain.Tool) -> dict[str, str]:

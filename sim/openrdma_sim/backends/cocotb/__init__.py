@@ -15,7 +15,7 @@ from pathlib import Path
 from openrdma.abi.config import NicConfig
 
 from ...ports import Board, NicOutputs
-from ...tools import cocotb_sim
+from ...tools import cocotb_sim, verilate
 from ...tools.design import NIC, Design, Pin
 from ...tools.toolchain import ToolError, log_tail
 from .. import waves as gtkwave
@@ -48,11 +48,11 @@ class CocotbBackend(BatchedBackend):
         self._scratch = tempfile.TemporaryDirectory(prefix="openrdma-")
         self._log = Path(self._scratch.name) / "cocotb.log"
         results = self._log.with_name("results.xml")
-        environment = cocotb_sim.environment(_TOP, f"{__name__}.server", results, seed=1)
+        environment = cocotb_sim.environment(_TOP, f"{__name__}.server", results, board.seed)
         self._pipe, theirs = Pipe()
         with theirs, self._log.open("w") as log:
             self._child = subprocess.Popen(
-                cocotb_sim.command(simulator, waves),
+                cocotb_sim.command(simulator, waves, board.seed),
                 cwd=self._scratch.name,
                 env=environment | {PIPE_VARIABLE: str(theirs.fileno())},
                 stdin=subprocess.DEVNULL,
@@ -91,7 +91,7 @@ class CocotbBackend(BatchedBackend):
 
 def build(design: Design, nodes: int, *, waves: bool) -> Path:
     sources = {
-        f"{NIC}.v": design.verilog().read_bytes(),
+        f"{NIC}.v": verilate.scrambled(design.verilog()),
         f"{_TOP}.v": _cluster(design.ports(), nodes).encode(),
     }
     visible = f"""
@@ -105,7 +105,10 @@ no_inline -module "{_NODE}"
 def _cluster(pins: list[Pin], nodes: int) -> str:
     """Each node holds a NIC and a variable for each of its pins."""
     declarations = "".join(
-        f"  {'reg' if pin.is_input else 'wire'} {pin.range} {pin.name};\n" for pin in pins
+        f"  reg {pin.range} {pin.name} = 0;\n"
+        if pin.is_input
+        else f"  wire {pin.range} {pin.name};\n"
+        for pin in pins
     )
     instances = "".join(f"  {_NODE} node{n}(.clk);\n" for n in range(nodes))
     return f"""module {_NODE}(input clk);

@@ -57,7 +57,7 @@ class Doorbell:
 
 
 class Control:
-    """AXI keeps no order between reads and writes, so one kind waits until the other is answered."""
+    """AXI keeps no order between reads and writes, so each kind waits for the other's answers."""
 
     def __init__(self, link: Link) -> None:
         self.accesses: deque[Message] = deque()

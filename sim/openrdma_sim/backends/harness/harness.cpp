@@ -18,6 +18,8 @@ public:
     Node(VerilatedContext& context, const Settings& settings, uint32_t index, Bytes& outbox)
         : pins_(&context, ("node" + std::to_string(index)).c_str()),
           link_(pins_, settings, index, outbox) {
+#define CLEAR(pin) std::memset(bytes_of(pins_.pin), 0, sizeof pins_.pin);
+        FOR_EACH_INPUT(CLEAR)
         pins_.port_up = (1u << settings.ports) - 1;
         pins_.rst = 1;
         pins_.clk = 0;
@@ -90,7 +92,10 @@ private:
 class Cluster {
 public:
     Cluster(const Settings& settings, const char* waves) : settings_(settings) {
+        Verilated::threadContextp(&context_);
         context_.threads(1);
+        context_.randReset(2);
+        context_.randSeed(settings.seed);
         context_.fatalOnError(false);
         context_.traceEverOn(waves);
         for (uint32_t n = 0; n < settings.nodes; ++n)

@@ -1,0 +1,33 @@
+import cocotb
+
+from openrdma.abi.config import NicConfig
+
+SMALL = {
+    "qps": 16,
+    "contexts": 64,
+    "regions": 16,
+    "pages": 256,
+    "tokens": 256,
+    "window_packets": 8192,
+    "flags": 256,
+    "profiles": 4,
+    "ev_lists": 2,
+}
+"""Tables that take few cycles to clear."""
+
+under_stalls = cocotb.parametrize((("idle", "stall"), [(0, 0), (0.5, 0.3), (0.1, 0.8)]))
+
+
+def small(**changes):
+    return NicConfig(**SMALL | changes)
+
+
+def edgy(rng, bits):
+    """A number of this many bits, often at or near an end of its range."""
+    near = rng.randrange(4)
+    choices = [near, -1 - near, rng.getrandbits(bits), rng.getrandbits(rng.randint(1, bits))]
+    return rng.choice(choices) % (1 << bits)
+
+
+def random_fields(rng, layout):
+    return {name: edgy(rng, bits) for name, (_, bits) in layout.spans.items()}
