@@ -7,6 +7,8 @@ from ipaddress import ip_address
 from typing import Any
 from zlib import crc32
 
+from openrdma.abi.registers import DSCP_LASTHOP, DSCP_TRIMMED
+
 from . import envelope as net
 from .envelope import Ethernet, Ipv4, Ipv6, Srh, Udp
 from .headers import (
@@ -28,7 +30,7 @@ from .headers import (
 )
 
 PORTS = (net.MRC_PORT, net.ROCE_PORT)
-TRIMMED_DSCPS = (47,)
+TRIMMED_DSCPS = (DSCP_TRIMMED.reset, DSCP_LASTHOP.reset)
 MIN_FRAME = 60
 ICRC_BYTES = 4
 NOMINAL_OVERHEAD = 40

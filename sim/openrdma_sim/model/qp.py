@@ -2,7 +2,7 @@
 
 from openrdma.abi.causes import Cause
 from openrdma.abi.records import PACKET, PROGRESS, PacketKind
-from openrdma.abi.tables import PAGE_BITS, QpState
+from openrdma.abi.tables import PAGE_BITS, QP_STOP, QpState
 from openrdma.abi.token import STATUS_LINE
 
 from .context import Descriptor
@@ -13,6 +13,12 @@ from .responder import Responder
 from .segmenter import Segmenter
 from .serial import MASK_32, PSN_MASK
 from .tables import Entry, Tables
+
+
+def stop_cause(word: int) -> Cause:
+    """A number that names no cause stops the QP all the same."""
+    cause = Entry(QP_STOP, word).cause
+    return Cause(cause) if cause <= max(Cause) else Cause.STOPPED
 
 
 class Qp:

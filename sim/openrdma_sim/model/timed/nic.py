@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from random import Random
 
 from openrdma.abi import registers
-from openrdma.abi.causes import Cause
 from openrdma.abi.config import NicConfig
 from openrdma.abi.registers import Register
 from openrdma.abi.tables import QP, QP_START, QP_STOP
@@ -12,9 +11,9 @@ from openrdma.abi.tables import QP, QP_START, QP_STOP
 from ...ports import Board, Nic, NicOutputs
 from ..doorbell import decode_burst
 from ..node import Node
+from ..qp import stop_cause
 from ..registers import BadAccess, Command, TableWrite
 from ..serial import MASK_32
-from ..tables import Entry
 from ..translation import beats
 from .dma import Dma
 from .receiver import Receiver
@@ -133,12 +132,6 @@ class ModelNic:
                 self.reporter.stop(qp, stop_cause(write.word))
             else:
                 self.sender.consider(qp)
-
-
-def stop_cause(word: int) -> Cause:
-    """A number that names no cause stops the QP all the same."""
-    cause = Entry(QP_STOP, word).cause
-    return Cause(cause) if cause <= max(Cause) else Cause.STOPPED
 
 
 class ModelBackend:

@@ -1,0 +1,99 @@
+"""Payload, flags, completions and raw frames, as they are written to memory."""
+
+from collections import deque
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
+
+from openrdma.abi.records import COMPLETION
+
+from ..model.translation import locate
+from ..model.work import Completion, Flag, Place
+from .history import Owed
+from .life import Life, Write
+from .mismatch import Mismatch, same, same_bytes, same_fields
+from .shadow import Shadow
+
+Done = Callable[[bool], None] | None
+
+
+class Stores:
+    """Each check returns whom to tell of the write's response."""
+
+    def __init__(self, shadow: Shadow) -> None:
+        self.shadow, self.rings = shadow, shadow.node.rings
+        self.trailers: deque[Owed[Write]] = deque()
+
+    def payload(self, address: int, data: bytes) -> Done:
+        queues = [(f"{life} payload", life.payload) for life in self._lives() if life.payload]
+        if self.shadow.raw_frames and all(q[0].item.address != address for _, q in queues):
+            return self._raw_frame(address, data)
+        return self._match("payload", queues, address, data)
+
+    def flag(self, address: int, data: bytes) -> Done:
+        if len(data) == COMPLETION.size:
+            return self._completion(address, data)
+        queues: list[tuple[str, deque[Any]]] = [
+            (f"{life} flag", life.flags)
+            for life in self._lives()
+            if life.flags and isinstance(life.flags[0].item, Write)
+        ]
+        if self.trailers:
+            queues.append(("raw trailer", self.trailers))
+        return self._match("flag", queues, address, data)
+
+    def _lives(self) -> Iterator[Life]:
+        for life in list(self.shadow.storing):
+            if life.commit.finished < life.commit.added or life.payload:
+                yield life
+            else:
+                del self.shadow.storing[life]
+
+    def _match(
+        self, kind: str, queues: list[tuple[str, deque[Owed[Write]]]], address: int, data: bytes
+    ) -> Done:
+        """A write does not name its QP, so it must be the next of any."""
+        if not queues:
+            written = f"{len(data)} bytes at {address:#x}"
+            raise Mismatch(f"{kind} write", "none, or one that still waits for memory", written)
+
+        def distance(candidate: tuple[str, deque[Owed[Write]]]) -> tuple[bool, bool, int]:
+            owed = candidate[1][0]
+            return owed.item.address != address, owed.item.data != data, -owed.since
+
+        what, queue = min(queues, key=distance)
+        write = queue.popleft().item
+        same(f"{what} address", write.address, address)
+        same_bytes(f"{what} at {address:#x}", write.data, data)
+        return write.done
+
+    def _completion(self, address: int, data: bytes) -> Done:
+        entry = COMPLETION.decode(data)
+        life = self.shadow.lives.get(entry["qp"])
+        owed = life.flags.popleft().item if life and life.flags else None
+        if life is None or not isinstance(owed, Completion) or self.rings.completions.room <= 0:
+            raise Mismatch("completion", "none, or no room for one", entry)
+        self.shadow.completions_pending -= 1
+        expected = self.rings.completion(life.qp, owed)
+        if life.qp.alive:
+            same_fields(f"{life} completion", COMPLETION.decode(expected.data), entry)
+        same(f"{life} completion address", self._address(expected), address)
+        return life.commit.flag_done
+
+    def _raw_frame(self, address: int, data: bytes) -> Done:
+        frames = self.shadow.raw_frames
+        while len(frames) > 1 and frames[0].optional and not frames[0].item[1].startswith(data):
+            frames.popleft()
+        if self.rings.raw.room <= 0:
+            raise Mismatch("payload write", "a full raw ring", f"{len(data)} bytes at {address:#x}")
+        place, trailer = self.rings.raw_frame(*frames.popleft().item)
+        same("raw frame address", self._address(place), address)
+        same_bytes("raw frame", place.data, data)
+        return partial(self._owe_trailer, trailer)
+
+    def _owe_trailer(self, trailer: Flag, _error: bool) -> None:
+        if (address := self._address(trailer)) is not None:
+            self.trailers.append(Owed(self.shadow.now, Write(address, trailer.data)))
+
+    def _address(self, store: Place | Flag) -> int | None:
+        return locate(self.shadow.tables, store.span)
