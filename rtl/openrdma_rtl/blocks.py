@@ -1,0 +1,77 @@
+"""The NIC's blocks in the order of the data flow, each of which can be built alone."""
+
+from collections.abc import Callable
+
+from amaranth.lib import wiring
+
+from openrdma.abi.config import NicConfig
+
+from .control.faults import Faults
+from .control.fence import Fence
+from .control.registers import Registers
+from .control.table_writer import TableWriter
+from .dma import DmaWriter
+from .feedback.nscc import Nscc
+from .feedback.requester import Requester
+from .feedback.scoreboard import Scoreboard
+from .layouts import OUTGOING
+from .receive.buffer import RxBuffer
+from .receive.classifier import Classifier
+from .receive.commit import Commit
+from .receive.parser import Parser
+from .receive.placement import Placement
+from .receive.pool import ReorderPool
+from .receive.protection import Protection
+from .receive.reorder import ReorderWindow
+from .receive.sacks import SackBuilder
+from .report.events import EventRing
+from .report.publisher import Publisher
+from .report.send_log import SendLog
+from .submit.context import ContextTable
+from .submit.doorbell import Doorbell
+from .submit.queues import TokenQueues
+from .submit.scheduler import Scheduler
+from .transmit.fetch import Fetch, FetchBudget
+from .transmit.framer import Framer
+from .transmit.launch import Launch
+from .transmit.sprayer import Sprayer
+
+BLOCKS: dict[str, Callable[[NicConfig], wiring.Component]] = {
+    "doorbell": Doorbell,
+    "queues": TokenQueues,
+    "scheduler": Scheduler,
+    "budget": FetchBudget,
+    "context": ContextTable,
+    "fetch": Fetch,
+    "launch": Launch,
+    "sprayer": Sprayer,
+    "send_log": SendLog,
+    "framer": Framer,
+    "rx_buffer": RxBuffer,
+    "parser": Parser,
+    "classifier": Classifier,
+    "protection": Protection,
+    "reorder": ReorderWindow,
+    "sacks": lambda config: SackBuilder(),
+    "pool": ReorderPool,
+    "placement": Placement,
+    "commit": Commit,
+    "dma_writer": DmaWriter,
+    "requester": Requester,
+    "scoreboard": Scoreboard,
+    "nscc": Nscc,
+    "events": lambda config: EventRing(sources=3),
+    "publisher": Publisher,
+    "faults": lambda config: Faults(config, sources=6),
+    "fence": lambda config: Fence(sections=10),
+    "registers": Registers,
+    "table_writer": TableWriter,
+}
+
+
+def nic_blocks(config: NicConfig) -> dict[str, wiring.Component]:
+    """As they are inside the NIC, where the sprayer carries whole frames and the pool is optional."""
+    makers = BLOCKS | {"sprayer": lambda config: Sprayer(config, OUTGOING)}
+    if not config.reorder_pages:
+        del makers["pool"]
+    return {name: make(config) for name, make in makers.items()}

@@ -1,0 +1,1 @@
+"""Registers, table writes, QP faults and the fence."""

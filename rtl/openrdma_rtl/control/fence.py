@@ -1,0 +1,50 @@
+"""Tells software when everything that was under way has finished, without pausing new work."""
+
+from amaranth import Module, Mux, Signal
+from amaranth.lib import wiring
+from amaranth.lib.wiring import In, Out
+
+from ..lib.bits import choose, delayed, struct
+
+SECTION = struct(waiting=1, enters=1, leaves=1)
+"""A stretch of pipeline that keeps order. `waiting`: an item is offered at its entry."""
+
+_SETTLE = 64
+"""Cycles for the parser and the doorbell, which never stall, to drain."""
+_COUNT = 13
+
+
+class Fence(wiring.Component):
+    """Takes the sections in the order of the data flow, and in each waits for as many items to leave
+    as were inside. By then their effects are inside the next section.
+    """
+
+    def __init__(self, sections: int) -> None:
+        super().__init__({"sections": In(SECTION).array(sections), "start": In(1), "busy": Out(1)})
+
+    def elaborate(self, platform: object) -> Module:
+        m = Module()
+        sections = [delayed(m, f"section{n}", port) for n, port in enumerate(self.sections)]
+        inside = [Signal(_COUNT, name=f"inside{n}") for n in range(len(sections))]
+        for count, section in zip(inside, sections, strict=True):
+            with m.If(section.enters != section.leaves):
+                m.d.sync += count.eq(count + Mux(section.leaves, -1, 1))
+
+        current, left, counted = Signal(range(len(sections))), Signal(_COUNT), Signal(init=1)
+        settling = Signal()
+        section = SECTION(choose(current, [section.as_value() for section in sections]))
+        with m.If(self.start):
+            m.d.sync += [self.busy.eq(1), settling.eq(1), current.eq(0)]
+            m.d.sync += [left.eq(_SETTLE), counted.eq(1)]
+        with m.Elif(~counted):
+            m.d.sync += left.eq(choose(current, inside) + section.waiting - section.leaves)
+            m.d.sync += counted.eq(1)
+        with m.Elif(left.any()):
+            m.d.sync += left.eq(left - (settling | section.leaves))
+        with m.Elif(settling):
+            m.d.sync += [settling.eq(0), counted.eq(0)]
+        with m.Elif(current != len(sections) - 1):
+            m.d.sync += [current.eq(current + self.busy), counted.eq(~self.busy)]
+        with m.Else():
+            m.d.sync += self.busy.eq(0)
+        return m

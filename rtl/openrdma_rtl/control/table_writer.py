@@ -1,0 +1,77 @@
+"""Drives the table bus: clears the tables after reset, then carries out software's writes."""
+
+from amaranth import Cat, Module, Signal
+from amaranth.lib import stream, wiring
+from amaranth.lib.wiring import In, Out
+
+from openrdma.abi import registers, tables
+from openrdma.abi.config import NicConfig
+
+from ..lib.bits import shape_of, struct
+from ..lib.table import TABLE_BUS, depth
+
+_NOT_CLEARED = (tables.PAGE, tables.QP_STOP, tables.EV, tables.EV_INDEX)
+
+TABLE_WRITE = struct(
+    select=shape_of(registers.TABLE_SELECT), more=24, data=registers.TABLE_DATA.bits
+)
+
+
+class TableWriter(wiring.Component):
+    """A write is taken when it is complete; `refused` then says that it was out of range.
+
+    Throughput: an entry every 3 cycles.
+    """
+
+    def __init__(self, config: NicConfig) -> None:
+        self._config = config
+        super().__init__(
+            {"i": In(stream.Signature(TABLE_WRITE)), "refused": Out(1), "tables": Out(TABLE_BUS)}
+        )
+
+    def elaborate(self, platform: object) -> Module:
+        m = Module()
+        config, bus, write = self._config, self.tables, self.i.p
+        cleared = [table not in _NOT_CLEARED for table in tables.TABLES]
+        depths = [depth(config, table) for table in tables.TABLES]
+        longest = max(
+            config.reorder_pages, *(size for size, on in zip(depths, cleared, strict=True) if on)
+        )
+        last = Signal(25)
+        named = Signal(len(tables.TABLES))
+        fits = Cat(named[n] & (last < size) for n, size in enumerate(depths)).any()
+        m.d.comb += bus.data.eq(write.data)
+        m.d.sync += bus.select.eq(0)
+        with m.FSM():
+            # A table shared with a block takes each write a cycle late, so go on past the end.
+            with m.State("CLEAR"):
+                m.d.comb += bus.clearing.eq(1)
+                m.d.sync += [bus.select.eq(Cat(cleared)), bus.index.eq(bus.index + 1)]
+                with m.If(bus.index == longest + 2):
+                    m.d.sync += bus.select.eq(0)
+                    m.next = "IDLE"
+            with m.State("IDLE"), m.If(self.i.valid):
+                ids = [tables.table_id(table) for table in tables.TABLES]
+                m.d.sync += named.eq(Cat(write.select.table == n for n in ids))
+                m.d.sync += [
+                    bus.index.eq(write.select.index),
+                    last.eq(write.select.index + write.more),
+                ]
+                m.next = "CHECK"
+            with m.State("CHECK"):
+                with m.If(fits):
+                    m.d.sync += bus.select.eq(named)
+                    m.next = "SELECT"
+                with m.Else():
+                    m.d.comb += [self.i.ready.eq(1), self.refused.eq(1)]
+                    m.next = "IDLE"
+            with m.State("SELECT"):
+                m.next = "WAIT"
+            with m.State("WAIT"), m.If(~bus.busy):
+                with m.If(bus.index == last):
+                    m.d.comb += self.i.ready.eq(1)
+                    m.next = "IDLE"
+                with m.Else():
+                    m.d.sync += [bus.index.eq(bus.index + 1), bus.select.eq(named)]
+                    m.next = "SELECT"
+        return m

@@ -1,0 +1,97 @@
+"""Shares the DMA port's write channels among payload, flags and records."""
+
+from amaranth import Cat, Module, Mux, Signal
+from amaranth.lib import stream, wiring
+from amaranth.lib.wiring import In, Out
+
+from openrdma.abi.config import NicConfig
+from openrdma.abi.records import AxiId
+
+from .layouts import STORE, counts
+from .lib import axi
+from .lib.bits import Expr, assign, below, extend, log2, named, spread
+from .lib.stream import favour, free, new_stream, pulses, queue
+from .receive.placement import write_beat
+
+RECORDS = 512
+_STORES_IN_A_ROW = 32
+
+
+class DmaWriter(wiring.Component):
+    """Small stores go between payload bursts, flags first. Responses go back by ID.
+
+    Throughput: a beat a cycle. Latency: 1 cycle for payload, 2 for a flag, 4 for a record.
+    """
+
+    def __init__(self, config: NicConfig) -> None:
+        self._config = config
+        super().__init__(
+            {
+                "payload": In(stream.Signature(write_beat(config))),
+                "flags": In(stream.Signature(STORE)),
+                "records": In(stream.Signature(STORE)),
+                "m_axi": Out(axi.axi4_half(64, config.data_width, 2, write=True)),
+                "responses": Out(pulses(1)).array(len(AxiId)),
+                "counts": Out(counts("dma_errors")),
+            }
+        )
+
+    def elaborate(self, platform: object) -> Module:
+        m = Module()
+        bus, payload, stores = self.m_axi, self.payload, self._stores(m)
+        lanes = self._config.beat_bytes
+        in_burst = Signal()
+        w_free = named(m, "w_free", ~bus.wvalid | bus.wready)
+        starts = named(m, "starts", ~in_burst & w_free & (~bus.awvalid | bus.awready))
+        store_next = favour(m, "store", stores.valid, payload.valid, starts, _STORES_IN_A_ROW)
+        m.d.comb += [
+            stores.ready.eq(starts & store_next),
+            payload.ready.eq(Mux(in_burst, w_free, starts & ~store_next)),
+            bus.awsize.eq(log2(lanes)),
+            bus.awburst.eq(axi.INCR),
+            bus.bready.eq(1),
+        ]
+
+        beat, store = payload.p, stores.p
+        storing = named(m, "storing", ~in_burst & store_next)
+        with m.If(bus.awready):
+            m.d.sync += bus.awvalid.eq(0)
+        with m.If(starts):
+            m.d.sync += [
+                bus.awvalid.eq(stores.valid | payload.valid),
+                bus.awid.eq(Mux(storing, store.id, AxiId.PAYLOAD)),
+                bus.awaddr.eq(Mux(storing, store.address, beat.address)),
+                bus.awlen.eq(Mux(storing, 0, beat.length)),
+            ]
+        with m.If(w_free):
+            m.d.sync += [
+                bus.wvalid.eq(Mux(storing, starts, payload.valid & payload.ready)),
+                bus.wdata.eq(Mux(storing, store.data.replicate(lanes // 32), beat.data)),
+                bus.wstrb.eq(Mux(storing, store.strb, beat.strb)),
+                bus.wlast.eq(storing | beat.last),
+            ]
+        with m.If(payload.valid & payload.ready):
+            m.d.sync += in_burst.eq(~beat.last)
+
+        for axi_id, response in zip(AxiId, self.responses, strict=True):
+            m.d.sync += response.valid.eq(bus.bvalid & (bus.bid == axi_id))
+            m.d.sync += response.payload.eq(bus.bresp[1])
+        m.d.sync += self.counts.dma_errors.eq(bus.bvalid & bus.bresp[1])
+        return m
+
+    def _stores(self, m: Module) -> Expr:
+        lanes = self._config.beat_bytes
+        flags, records = self.flags, queue(m, "waiting_records", self.records, RECORDS)
+        o = new_stream(extend(STORE, id=2, strb=lanes), "stores")
+        flag = favour(m, "flag", flags.valid, records.valid, free(o), _STORES_IN_A_ROW)
+        m.d.comb += [flags.ready.eq(free(o) & flag), records.ready.eq(free(o) & ~flag)]
+        store = named(m, "store", STORE(Mux(flag, flags.p, records.p)))
+        # A word is written if its number differs from the address's only below the size.
+        ignored = below(store.size_bits, log2(lanes))
+        words = [((store.address[: log2(lanes)] ^ at) & ~ignored) == 0 for at in range(0, lanes, 4)]
+        with m.If(free(o)):
+            m.d.sync += o.valid.eq(flags.valid | records.valid)
+            m.d.sync += assign(
+                o.p, store, id=Mux(flag, AxiId.FLAG, AxiId.RECORD), strb=spread(Cat(words), 4)
+            )
+        return o

@@ -1,0 +1,1 @@
+"""What the requester learns from SACKs, ACKs and NACKs."""

@@ -1,0 +1,110 @@
+"""The invariant CRC, a beat at a time.
+
+The register starts at zero, so leading zero bytes leave it alone, and four 0xFF bytes in front of
+the inner IP header stand in for the usual seed and prefix. Bytes after the end count as zeros,
+which only multiplies the result by a constant.
+"""
+
+from functools import cache
+
+from amaranth import C, Cat, Module, Mux, Signal
+
+from .lib.bits import Expr, any_of, below, choose, log2, spread
+from .lib.pipeline import Pipeline
+
+_POLYNOMIAL = 0xEDB88320
+_RESIDUE = 0xDEBB20E3
+
+# Bytes that count as ones, from the start of the inner IP header.
+_PREFIX = (-4, -3, -2, -1)
+_VARIANT_IPV4 = (*_PREFIX, 1, 8, 10, 11, 26, 27, 32)
+_VARIANT_IPV6 = (*_PREFIX, 1, 2, 3, 7, 46, 47, 52)
+
+
+@cache
+def _advance(state: int, bits: int) -> int:
+    """The register after this many zero bits, or before them if negative."""
+    for _ in range(bits):
+        state = state >> 1 ^ (_POLYNOMIAL if state & 1 else 0)
+    for _ in range(-bits):
+        state = (state ^ _POLYNOMIAL) << 1 | 1 if state >> 31 else state << 1
+    return state
+
+
+def _product(columns: list[int], value: Expr) -> Expr:
+    """A matrix over GF(2) times a signal."""
+    bits = list(value)
+    return Cat(
+        Cat(bit for bit, column in zip(bits, columns, strict=True) if column >> row & 1).xor()
+        for row in range(32)
+    )
+
+
+def _shifted(state: Expr, bits: int) -> Expr:
+    return _product([_advance(1 << n, bits) for n in range(32)], state)
+
+
+def word_of(position: int) -> int:
+    """Every header starts 2 bytes short of a multiple of 4, so positions are counted in words."""
+    return (position + 2) // 4
+
+
+def accumulate(m: Module, p: Pipeline) -> None:
+    """Turn the beats `data` into `crc`, four stages on.
+
+    Reads `first`, `ipv6`, and the words from this beat's start to the IP header (`to_ip`) and to
+    the end of what is covered (`to_end`). It leaves `closes`, set on the beat with that end.
+    """
+    lanes = len(p.data) // 8
+    words = lanes // 4
+
+    def at(lane: int, offsets: tuple[int, ...]) -> Expr:
+        starts = [lane - offset for offset in offsets if (lane - offset) % 4 == 2]
+        return any_of([p.to_ip == word_of(start) for start in starts])
+
+    def before(distance: Expr) -> Expr:
+        inside = below(distance[: log2(words) + 1], words + 1)
+        whole = Mux(distance[-1], 0, Mux(distance[log2(words) + 1 :].any(), -1, inside))
+        return spread(whole[: words + 1], 4)[2 : 2 + lanes]
+
+    p.closes = (p.to_end > 0) & (p.to_end <= words)
+    p.open = p.to_end > 0
+    p.covered = before(p.to_end) & ~before(p.to_ip)
+    p.ones = Cat(Mux(p.ipv6, at(n, _VARIANT_IPV6), at(n, _VARIANT_IPV4)) for n in range(lanes))
+    p.nibble = Cat(p.ipv6 & at(n, (0,)) for n in range(lanes))
+    p.step()
+    nibbles = Cat(Cat(bit.replicate(4), C(0, 4)) for bit in p.nibble)
+    p.invariant = p.data & spread(p.covered) | spread(p.ones) | nibbles
+    p.step()
+    columns = [1]
+    for _ in range(8 * lanes):
+        columns.append(_advance(columns[-1], 1))
+    p.share = _product(columns[:0:-1], p.invariant)
+    p.step()
+    state = Signal(32, name="icrc_state", reset_less=True)
+    with m.If(p.moves & (p.open | p.first)):
+        m.d.sync += state.eq(Mux(p.first, 0, _shifted(state, 8 * lanes)) ^ p.share)
+    p.step()
+    p.crc = state
+
+
+def _padding(end_word: int, words: int) -> int:
+    """Zero bits between the end and the end of its beat."""
+    return 16 + 32 * (-end_word % words)
+
+
+def residue(end_word: Expr, words: int) -> Expr:
+    """What `crc` holds after a good packet, trailer included, that ends at this word."""
+    return choose(end_word, [C(_advance(_RESIDUE, _padding(n, words)), 32) for n in range(words)])
+
+
+def rewind(p: Pipeline, words: int) -> None:
+    """Turn `crc` into the trailer of a packet that ends at `end_word`."""
+    p.padding = (-p.end_word)[: log2(words)]
+    p.crc = _shifted(p.crc, -16)
+    p.step()
+    for low in range(0, log2(words), 2):
+        digit = p.padding[low : low + 2]
+        p.crc = choose(digit, [_shifted(p.crc, -32 * n << low) for n in range(1 << len(digit))])
+        p.step()
+    p.crc = ~p.crc

@@ -1,0 +1,1 @@
+"""Stream, RAM and bus parts that know nothing of MRC."""

@@ -1,0 +1,111 @@
+"""Feed-forward pipelines without the bookkeeping."""
+
+from typing import Any
+
+from amaranth import Module, Signal, Value
+
+from .bits import Expr, choose
+from .ram import Ram
+
+
+class Pipeline:
+    """Set `p.x` in one stage and read it in any later one; `step` puts registers between them.
+
+    One item a cycle, and a stage moves whenever the next has room. In waveforms, `x_2` is `x` in
+    stage 2. Call `finish` last, outside any `m.If`.
+    """
+
+    def __init__(self, m: Module, i: Expr, name: str = "") -> None:
+        self._m = m
+        self._prefix = f"{name}_" if name else ""
+        self._valid = [i.valid]
+        self._ready = [Signal(name=f"{self._prefix}ready_0")]
+        self._moves = [Signal(name=f"{self._prefix}moves_0")]
+        self._loads: list[list[Expr]] = [[]]
+        self._wires: list[Expr] = [i.ready.eq(self._ready[0])] if hasattr(i, "ready") else []
+        self._values: dict[str, dict[int, Expr]] = {}
+
+    @property
+    def valid(self) -> Expr:
+        return self._valid[-1]
+
+    @property
+    def ready(self) -> Expr:
+        return self._ready[-1]
+
+    @property
+    def moves(self) -> Expr:
+        """An item leaves the current stage."""
+        return self._moves[-1]
+
+    @property
+    def _stage(self) -> int:
+        return len(self._valid) - 1
+
+    def _signal(self, name: str, stage: int, like: Expr) -> Expr:
+        return Signal.like(like, name=f"{self._prefix}{name}_{stage}", reset_less=True)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name.startswith("_"):
+            super().__setattr__(name, value)
+            return
+        wire = self._signal(name, self._stage, value)
+        self._wires.append(wire.eq(value))
+        self._values[name] = {self._stage: wire}
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        copies = self._values[name]
+        for stage in range(max(copies), self._stage):
+            assert self._loads, f"{name} was first read after finish"
+            copies[stage + 1] = self._signal(name, stage + 1, copies[stage])
+            self._loads[stage].append(copies[stage + 1].eq(copies[stage]))
+        return copies[self._stage]
+
+    def step(self, keep: Expr = 1) -> None:
+        """End a stage. An item for which `keep` is false goes no further."""
+        stage = self._stage + 1
+        valid = Signal(name=f"{self._prefix}valid_{stage}")
+        ready = Signal(name=f"{self._prefix}ready_{stage}")
+        self._wires.append(self.ready.eq(ready | ~valid))
+        with self._m.If(self.ready):
+            self._m.d.sync += valid.eq(self.valid & keep)
+        self._valid.append(valid)
+        self._ready.append(ready)
+        self._moves.append(Signal(name=f"{self._prefix}moves_{stage}"))
+        self._loads.append([])
+
+    def read(self, name: str, ram: Ram, index: Expr, *, transparent: bool = False) -> None:
+        """The next stage has the entry as `name`."""
+        entry = ram.read(index, self.moves, transparent=transparent)
+        self._values[name] = {self._stage + 1: entry}
+
+    def latch(self, name: str, value: Expr, when: Expr) -> None:
+        """The next stage has, as `name`, the value of the latest item for which `when` held."""
+        register = self._signal(name, self._stage + 1, value)
+        with self._m.If(self.moves & when):
+            self._m.d.sync += register.eq(value)
+        self._values[name] = {self._stage + 1: register}
+
+    def rotate(self, name: str, amount: str, unit: int) -> None:
+        """Rotate `name` right by `amount` units, four ways in each stage: one LUT for each bit."""
+        bits = len(getattr(self, amount))
+        for low in reversed(range(0, bits, 2)):
+            value, digit = Value.cast(getattr(self, name)), getattr(self, amount)[low : low + 2]
+            options = [value.rotate_right(n * unit << low) for n in range(1 << len(digit))]
+            setattr(self, name, choose(digit, options))
+            self.step()
+
+    def finish(self, o: Expr = None) -> None:
+        """Give the last stage to `o`, whose payload the caller drives; without one, never stall."""
+        m = self._m
+        m.d.comb += self._wires
+        m.d.comb += self.ready.eq(getattr(o, "ready", 1))
+        if o is not None:
+            m.d.comb += o.valid.eq(self.valid)
+        for stage, loads in enumerate(self._loads):
+            m.d.comb += self._moves[stage].eq(self._valid[stage] & self._ready[stage])
+            with m.If(self._moves[stage]):
+                m.d.sync += loads
+        self._loads = []

@@ -1,0 +1,47 @@
+"""RAM with one writer and synchronous readers. Nothing relies on its contents at power-up."""
+
+from amaranth import Cat, Module, Shape, ShapeCastable
+from amaranth.lib import data, wiring
+from amaranth.lib.memory import Memory
+from amaranth.lib.wiring import Out
+
+from .bits import Expr
+
+
+def updates(shape: Expr) -> wiring.Signature:
+    """The writes to a table, sent to each block that keeps a copy to read."""
+    return wiring.Signature({"valid": Out(1), "index": Out(24), "entry": Out(shape)})
+
+
+class Ram:
+    """Call its methods outside any `m.If`. A read in the cycle of a write gives the old entry."""
+
+    def __init__(self, m: Module, name: str, shape: Expr, depth: int) -> None:
+        self._m = m
+        self._shape = shape
+        width = Shape.cast(shape).width
+        # Left alone, a narrow table goes into LUTs, and logic would grow with the capacities.
+        attrs = {"ram_style": "block"} if depth >= 256 and depth * width < 1 << 19 else {}
+        self._memory = m.submodules[name] = Memory(shape=width, depth=depth, init=[], attrs=attrs)
+        self._port = self._memory.write_port()
+
+    def write(self, index: Expr, entry: Expr, enable: Expr) -> None:
+        port = self._port
+        self._m.d.comb += [port.addr.eq(index), port.data.eq(entry), port.en.eq(enable)]
+
+    def read(self, index: Expr, enable: Expr = 1, *, transparent: bool = False) -> Expr:
+        """The entry, a cycle later and for as long as `enable` then stays low."""
+        port = self._memory.read_port(transparent_for=[self._port] if transparent else [])
+        self._m.d.comb += [port.addr.eq(index), port.en.eq(enable)]
+        return self._shape(port.data) if isinstance(self._shape, ShapeCastable) else port.data
+
+
+def mirror(m: Module, name: str, source: Expr, depth: int, *fields: str) -> Ram:
+    """A copy of another block's table, or of some of its fields."""
+    shape, entry = source.entry.shape(), source.entry
+    if fields:
+        shape = data.StructLayout({field: shape[field].shape for field in fields})
+        entry = Cat(entry[field] for field in fields)
+    ram = Ram(m, name, shape, depth)
+    ram.write(source.index, entry, source.valid)
+    return ram

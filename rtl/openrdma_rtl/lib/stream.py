@@ -1,0 +1,126 @@
+"""Handshakes, written once. `valid` never waits for `ready`."""
+
+from collections.abc import Sequence
+
+from amaranth import Cat, Module, Mux, Shape, Signal, Value
+from amaranth.lib import fifo, stream, wiring
+from amaranth.lib.wiring import Out
+
+from .bits import Expr, any_of, lowest, named
+
+
+def pulses(shape: Expr) -> wiring.Signature:
+    """A stream that cannot be stalled."""
+    return wiring.Signature({"valid": Out(1), "payload": Out(shape)})
+
+
+def new_stream(shape: Expr, name: str) -> Expr:
+    return stream.Signature(shape).create(path=(name,))
+
+
+def fired(port: Expr) -> Expr:
+    return port.valid & port.ready
+
+
+def free(o: Expr) -> Expr:
+    """Whether a registered output can be loaded in this cycle."""
+    return ~o.valid | o.ready
+
+
+def drain(m: Module, *outputs: Expr) -> None:
+    """Lower the `valid` of registered outputs once taken. Later statements may raise it again."""
+    for o in outputs:
+        with m.If(o.ready):
+            m.d.sync += o.valid.eq(0)
+
+
+def link(m: Module, source: Expr, sink: Expr) -> None:
+    m.d.comb += [sink.valid.eq(source.valid), sink.payload.eq(source.payload)]
+    if hasattr(source, "ready"):
+        m.d.comb += source.ready.eq(sink.ready)
+
+
+def skid(m: Module, name: str, i: Expr) -> Expr:
+    """Register `ready`, to cut a stall path. Full rate, latency 0."""
+    o = new_stream(i.payload.shape(), name)
+    parked = Signal(name=f"{name}_parked")
+    spare = Signal.like(i.payload, name=f"{name}_spare", reset_less=True)
+    m.d.comb += [
+        i.ready.eq(~parked),
+        o.valid.eq(i.valid | parked),
+        o.payload.eq(Mux(parked, spare, i.payload)),
+    ]
+    m.d.sync += parked.eq(o.valid & ~o.ready)
+    with m.If(~parked):
+        m.d.sync += spare.eq(i.payload)
+    return o
+
+
+def queue(m: Module, name: str, i: Expr, depth: int) -> Expr:
+    """A FIFO of at least `depth`. Latency 1 in LUT RAM, up to 32 deep; 2 in block RAM.
+
+    If `i` cannot be stalled, its source must know that there is room.
+    """
+    shape = i.payload.shape()
+    width = Shape.cast(shape).width
+    if depth <= 32:
+        buffer = fifo.SyncFIFO(width=width, depth=depth)
+    else:
+        buffer = fifo.SyncFIFOBuffered(width=width, depth=depth + 1)
+    m.submodules[f"{name}_queue"] = buffer
+    o = new_stream(shape, name)
+    link(m, i, buffer.w_stream)
+    link(m, buffer.r_stream, o)
+    return o
+
+
+def merge(m: Module, name: str, sources: Sequence[Expr]) -> Expr:
+    """The first source with something to give goes into a register. Latency 1."""
+    o = new_stream(sources[0].payload.shape(), name)
+    grant = named(m, f"{name}_grant", lowest(Cat(source.valid for source in sources)))
+    for n, source in enumerate(sources):
+        m.d.comb += source.ready.eq(free(o) & ~Cat(s.valid for s in sources[:n]).any())
+    with m.If(free(o)):
+        m.d.sync += o.valid.eq(grant.any())
+        with m.If(grant.any()):
+            m.d.sync += o.payload.eq(
+                any_of([Mux(grant[n], Value.cast(s.payload), 0) for n, s in enumerate(sources)])
+            )
+    return o
+
+
+def fork(m: Module, name: str, i: Expr, *branches: tuple[Expr, Expr]) -> None:
+    """Offer `i` to each (stream, wanted) at once; it is taken when all that want it have it.
+
+    The caller drives the payloads.
+    """
+    served = Signal(len(branches), name=f"{name}_served")
+    done = Signal(len(branches), name=f"{name}_done")
+    for n, (o, wanted) in enumerate(branches):
+        m.d.comb += o.valid.eq(i.valid & wanted & ~served[n])
+        m.d.comb += done[n].eq(served[n] | o.ready | (Value.cast(wanted) == 0))
+    m.d.comb += i.ready.eq(done.all())
+    m.d.sync += served.eq(Mux(i.valid & ~i.ready, done, 0))
+
+
+def favour(m: Module, name: str, first: Expr, second: Expr, taken: Expr, run: int) -> Expr:
+    """Whether it is the turn of `first`, which goes up to `run` times while `second` waits."""
+    streak = Signal(range(run + 1), name=f"{name}_streak")
+    spent = Signal(name=f"{name}_spent")
+    turn = named(m, f"{name}_turn", first & ~(second & spent))
+    with m.If(taken):
+        m.d.sync += streak.eq(Mux(turn & second, streak + 1, 0))
+        m.d.sync += spent.eq(turn & second & (streak == run - 1))
+    return turn
+
+
+def answered(m: Module, name: str, requests: Expr, asked: Expr, responses: Expr) -> Expr:
+    """Hold each request that `asked` until the next response is there, and take both together."""
+    o = new_stream(requests.payload.shape(), name)
+    m.d.comb += [
+        o.valid.eq(requests.valid & (responses.valid | ~asked)),
+        o.payload.eq(requests.payload),
+        requests.ready.eq(fired(o)),
+        responses.ready.eq(fired(o) & asked),
+    ]
+    return o

@@ -1,0 +1,1 @@
+"""From a frame to placed data, a flag and an acknowledgement."""

@@ -1,0 +1,218 @@
+"""Decides what each frame is, and whether it is for a QP of this node."""
+
+from amaranth import Cat, Module, Mux, Signal
+from amaranth.lib import stream, wiring
+from amaranth.lib.wiring import In, Out
+
+from openrdma.abi import registers, tables, wire
+from openrdma.abi.config import NicConfig
+from openrdma.abi.layout import Header
+from openrdma.abi.records import RAW_SLOT, RAW_TRAILER
+from openrdma.abi.wire import Ecn, Opcode, Protocol
+
+from ..layouts import BUFFER_ADDRESS, FEEDBACK, REQUEST, SIZE, ArrivalKind, counts, settings
+from ..lib.bits import Expr, assign, log2, off_wire
+from ..lib.pipeline import Pipeline
+from ..lib.stream import fired, pulses
+from ..lib.table import TABLE_BUS, host_table
+from .parser import PARSED
+
+_TO_BODY = (wire.UDP.size + wire.BTH.size) // 4
+_SETTINGS = settings(
+    registers.MAC,
+    registers.IPV4_ADDRESS,
+    registers.IPV6_ADDRESS,
+    registers.UDP_PORT,
+    registers.DSCP_TRIMMED,
+    registers.DSCP_LASTHOP,
+)
+_COUNTS = counts(
+    "rx_frames", "rx_overruns", "rx_bad_frames", "rx_bad_icrc", "rx_foreign", "rx_bad_qp",
+    "rx_trimmed",
+)  # fmt: skip
+
+
+def is_write(opcode: Expr) -> Expr:
+    return opcode.matches(*range(Opcode.WRITE_FIRST, Opcode.WRITE_ONLY_IMM + 1))
+
+
+def has_immediate(opcode: Expr) -> Expr:
+    return opcode.matches(Opcode.WRITE_LAST_IMM, Opcode.WRITE_ONLY_IMM)
+
+
+def _words(*headers: Header) -> int:
+    return sum(header.size for header in headers) // 4
+
+
+class Classifier(wiring.Component):
+    """Requests and raw frames go to the responder, feedback to the requester, the rest is counted.
+
+    It cannot wait: an output that is not ready in its one cycle is an overrun.
+
+    Throughput: a frame a cycle. Latency: 3 cycles.
+    """
+
+    def __init__(self, config: NicConfig) -> None:
+        self._config = config
+        super().__init__(
+            {
+                "tables": In(TABLE_BUS),
+                "settings": In(_SETTINGS),
+                "i": In(pulses(PARSED)),
+                "requests": Out(stream.Signature(REQUEST)),
+                "feedback": Out(stream.Signature(FEEDBACK)),
+                "judged": Out(pulses(BUFFER_ADDRESS)),
+                "counts": Out(_COUNTS),
+            }
+        )
+
+    def elaborate(self, platform: object) -> Module:
+        m = Module()
+        p = Pipeline(m, self.i)
+        p.frame = self.i.payload
+        self._recognise(m, p)
+        p.step()
+        self._measure(p)
+        p.step()
+        self._judge(m, p)
+        p.step()
+        self._request(m, p)
+        self._feedback(m, p)
+        m.d.comb += [self.judged.valid.eq(p.valid), self.judged.payload.eq(p.frame.release)]
+        m.d.comb += self.requests.valid.eq(p.valid & (p.kind != ArrivalKind.DISCARD))
+        m.d.comb += self.feedback.valid.eq(p.valid & p.to_requester)
+        turned_away = [o.valid & ~fired(o) for o in (self.requests, self.feedback)]
+        m.d.sync += self.counts.eq(Mux(p.valid, p.counts, 0))
+        with m.If(Cat(turned_away).any()):
+            m.d.sync += self.counts.rx_overruns.eq(1)
+        p.finish()
+        return m
+
+    def _recognise(self, m: Module, p: Pipeline) -> None:
+        frame, own, opcode = p.frame, self.settings, p.frame.bth.opcode
+        ipv4 = off_wire(wire.IPV4, frame.ip, wire.IPV6.size - wire.IPV4.size)
+        ipv6 = off_wire(wire.IPV6, frame.ip)
+        plain4 = (ipv4.version == 4) & (ipv4.ihl == 5) & ~ipv4.mf & (ipv4.fragment == 0)
+        p.ours4 = plain4 & (ipv4.protocol == Protocol.UDP) & (ipv4.dst == own.ipv4_address)
+        plain6 = (ipv6.version == 6) & (ipv6.next_header == Protocol.UDP)
+        p.ours6 = plain6 & (ipv6.dst == own.ipv6_address)
+        p.our_mac, p.group = frame.dst_mac == own.mac, frame.dst_mac[40]
+        port = frame.udp.dst_port
+        endpoint = opcode.matches(Opcode.ENDPOINT_REQUEST, Opcode.ENDPOINT_RESPONSE)
+        p.mrc = (port.matches(*wire.UDP_PORTS) | (port == own.udp_port)) & ~endpoint
+        p.entropy = Cat(frame.udp.src_port, Mux(frame.ipv6, ipv6.flow_label[:16], 0))
+        p.last_hop = frame.dscp == own.dscp_lasthop
+        p.trimmed = (frame.dscp == own.dscp_trimmed) | p.last_hop
+
+        p.write, p.probe = is_write(opcode), opcode == Opcode.PROBE
+        p.answer = opcode.matches(Opcode.ACK, Opcode.SACK, Opcode.NACK)
+        body = Signal(4)
+        with m.Switch(opcode):
+            for kind, headers in (
+                (Opcode.ACK, [wire.AETH]),
+                (Opcode.SACK, [wire.SETH, wire.CC_STATE]),
+                (Opcode.NACK, [wire.NETH]),
+                (Opcode.PROBE, [wire.PETH]),
+            ):
+                with m.Case(kind):
+                    m.d.comb += body.eq(_words(*headers))
+        write_body = _words(wire.METH, wire.RETH) + frame.bth.ts + has_immediate(opcode)
+        p.header_words = Mux(p.write, write_body, body) + _TO_BODY
+        p.frame_words = (frame.length + 2)[2:]
+        p.packet_words = frame.end_word - frame.udp_word - wire.ICRC_BYTES // 4
+        qps = host_table(m, self._config, self.tables, tables.QP, "state", "qpn", "p_key")
+        p.read("qp", qps, frame.bth.dqp)
+
+    def _measure(self, p: Pipeline) -> None:
+        frame, bth, qp = p.frame, p.frame.bth, p.qp
+        p.ours = frame.is_ip & p.our_mac & p.mrc & Mux(frame.ipv6, p.ours6, p.ours4)
+        p.present = p.frame_words - frame.udp_word
+        p.fits = frame.whole_words & (frame.end_word <= p.frame_words)
+        p.size = ((p.packet_words - p.header_words) << 2) - bth.pad
+        p.payload_word = frame.udp_word + p.header_words
+        key_ok = (bth.p_key[:15] == qp.p_key[:15]) & (bth.p_key[15] | qp.p_key[15])
+        state_ok = Mux(p.answer, qp.state == tables.QpState.RTS, qp.state >= tables.QpState.RTR)
+        known = (bth.dqp == qp.qpn) & state_ok & ~self.tables.clearing
+        p.qp_ok = (bth.version == 0) & key_ok & known
+
+    def _judge(self, m: Module, p: Pipeline) -> None:
+        frame = p.frame
+        kind, to_requester, count = Signal(ArrivalKind), Signal(), Signal(_COUNTS)
+        m.d.comb += count.rx_frames.eq(1)
+        with m.If(frame.bad):
+            m.d.comb += count.rx_bad_frames.eq(1)
+        with m.Elif(frame.lost):
+            m.d.comb += count.rx_overruns.eq(1)
+        with m.Elif(~p.ours | (p.present < _TO_BODY)):
+            m.d.comb += count.rx_foreign.eq(1)
+            with m.If((p.our_mac | p.group) & (frame.length >= wire.ETHERNET.size)):
+                m.d.comb += kind.eq(ArrivalKind.RAW)
+        with m.Elif(p.trimmed):
+            m.d.comb += [count.rx_trimmed.eq(1), count.rx_bad_qp.eq(p.write & ~p.qp_ok)]
+            with m.If(p.write & p.qp_ok):
+                m.d.comb += kind.eq(ArrivalKind.TRIMMED)
+        with m.Elif(~p.fits | p.size[-1]):
+            m.d.comb += count.rx_bad_frames.eq(1)
+        with m.Elif(~frame.icrc_ok):
+            m.d.comb += count.rx_bad_icrc.eq(1)
+        with m.Elif(~p.qp_ok):
+            m.d.comb += count.rx_bad_qp.eq(1)
+        with m.Elif(p.answer):
+            m.d.comb += to_requester.eq(1)
+        with m.Elif(p.probe):
+            m.d.comb += kind.eq(ArrivalKind.PROBE)
+        with m.Else():
+            m.d.comb += kind.eq(ArrivalKind.WRITE)
+        p.kind, p.to_requester, p.counts = kind, to_requester, count
+        p.stamped = p.write & frame.bth.ts & (p.present >= _TO_BODY + _words(wire.METH, wire.TSETH))
+        room = RAW_SLOT - RAW_TRAILER.size
+        p.raw_size = Mux(frame.length > room, room, frame.length)[:SIZE]
+
+    def _request(self, m: Module, p: Pipeline) -> None:
+        frame, bth, body = p.frame, p.frame.bth, p.frame.body
+        raw = p.kind == ArrivalKind.RAW
+        rest = Mux(bth.ts, body[wire.METH.bits + wire.TSETH.bits :], body[wire.METH.bits :])
+        reth, peth = off_wire(wire.RETH, rest), off_wire(wire.PETH, body)
+        stamp = Mux(p.stamped, off_wire(wire.TSETH, body, wire.METH.size).tx_timestamp, 0)
+        first_byte = frame.start << log2(self._config.beat_bytes)
+        m.d.comb += assign(
+            self.requests.p,
+            bth,
+            kind=p.kind,
+            qp=bth.dqp[: log2(self._config.qps)],
+            ce=frame.ecn == Ecn.CE,
+            last_hop=p.last_hop,
+            entropy=p.entropy,
+            timestamp=Mux(p.probe & peth.ftype.any(), peth.tx_timestamp, stamp),
+            rqmsn=Mux(p.probe, peth.probe_id, off_wire(wire.METH, body).rqmsn),
+            va=reth.va,
+            rkey=reth.r_key,
+            dmalen=reth.dmalen,
+            immediate=off_wire(wire.IMMDT, rest, wire.RETH.size).immediate,
+            udp_length=frame.udp.length,
+            size=Mux(raw, p.raw_size, p.size[:SIZE]),
+            oversize=p.size[SIZE:].any(),
+            start=first_byte + Mux(raw, 0, (p.payload_word << 2) - 2),
+            release=frame.release,
+            port=frame.port,
+        )
+
+    def _feedback(self, m: Module, p: Pipeline) -> None:
+        bth, body = p.frame.bth, p.frame.body
+        aeth, seth, neth = (off_wire(header, body) for header in (wire.AETH, wire.SETH, wire.NETH))
+        cc_state = off_wire(wire.CC_STATE, body, wire.SETH.size)
+        ack, nack = bth.opcode == Opcode.ACK, bth.opcode == Opcode.NACK
+        # NETH has its entropy and PSN where SETH does.
+        m.d.comb += assign(self.feedback.p, seth)
+        m.d.comb += assign(
+            self.feedback.p,
+            cc_state,
+            opcode=bth.opcode,
+            qp=bth.dqp[: log2(self._config.qps)],
+            psn=Mux(ack, bth.psn, seth.cack_psn),
+            rtx=bth.rtx,
+            code=Mux(ack, aeth.syndrome, neth.nack_reason),
+            msn=aeth.msn,
+            timestamp=Mux(nack, neth.tx_timestamp, cc_state.tx_timestamp),
+            udp_length=p.frame.udp.length,
+        )

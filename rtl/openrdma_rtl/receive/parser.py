@@ -1,0 +1,191 @@
+"""Finds the headers in each frame and checks its iCRC."""
+
+from amaranth import C, Cat, Module, Mux, Signal
+from amaranth.lib import wiring
+from amaranth.lib.wiring import In, Out
+
+from openrdma.abi import wire
+from openrdma.abi.config import NicConfig
+from openrdma.abi.wire import Protocol
+
+from .. import icrc
+from ..layouts import BODY_BYTES, BUFFER_ADDRESS
+from ..lib.bits import Expr, assign, encode, log2, off_wire, shape_of, struct, swap_bytes
+from ..lib.pipeline import Pipeline
+from ..lib.stream import pulses
+
+_LENGTH = 15
+"""Bits for a frame's length. Longer frames count as this long, which no MRC packet is."""
+
+
+def beat_layout(config: NicConfig) -> Expr:
+    """`position` is the beat's place in the RX buffer; `lost` if there was no room for it."""
+    return struct(
+        data=config.data_width,
+        keep=config.beat_bytes,
+        last=1,
+        port=3,
+        bad=1,
+        lost=1,
+        position=BUFFER_ADDRESS,
+    )
+
+
+PARSED = struct(
+    port=3,
+    bad=1,
+    lost=1,
+    start=BUFFER_ADDRESS,
+    release=BUFFER_ADDRESS,
+    length=_LENGTH,
+    dst_mac=48,
+    # False for anything but IP, or IP in IPv6, with at most one VLAN tag and one finished SRH.
+    is_ip=1,
+    ipv6=1,
+    dscp=6,
+    ecn=2,
+    udp_word=10,
+    # The inner IP header, ending where UDP starts, in lane order; so is `body`.
+    ip=wire.IPV6.bits,
+    udp=shape_of(wire.UDP),
+    bth=shape_of(wire.BTH),
+    body=8 * BODY_BYTES,
+    end_word=_LENGTH,
+    whole_words=1,
+    icrc_ok=1,
+)
+"""Header fields beyond the frame's `length` hold leftovers. Words are as in `icrc.word_of`."""
+
+_BEFORE_UDP = wire.IPV6.size // 4
+_FROM_UDP = (wire.UDP.size + wire.BTH.size + BODY_BYTES) // 4
+_IP = wire.ETHERNET.size
+_TAG = 4
+
+
+class Parser(wiring.Component):
+    """Gives one item for each frame, whatever it holds.
+
+    Throughput: a beat a cycle, without stalls. Latency: 14 cycles from the last beat at 512 bits.
+    """
+
+    def __init__(self, config: NicConfig) -> None:
+        self._config = config
+        self._words = config.beat_bytes // 4
+        super().__init__({"i": In(pulses(beat_layout(config))), "o": Out(pulses(PARSED))})
+
+    def elaborate(self, platform: object) -> Module:
+        m = Module()
+        p = Pipeline(m, self.i)
+        self._number(m, p)
+        self._envelope(p)
+        self._capture(m, p)
+        self._check(m, p)
+
+        o = self.o.payload
+        m.d.comb += assign(
+            o,
+            **{name: getattr(p, name) for name, _ in PARSED if name not in ("udp", "bth", "body")},
+            udp=off_wire(wire.UDP, p.transport),
+            bth=off_wire(wire.BTH, p.transport, wire.UDP.size),
+            body=p.transport[wire.UDP.bits + wire.BTH.bits :],
+        )
+        p.finish(self.o)
+        return m
+
+    def _number(self, m: Module, p: Pipeline) -> None:
+        beat, lane = self.i.payload, log2(self._config.beat_bytes)
+        number = Signal(_LENGTH - 1 - lane)
+        first, lost = Signal(init=1), Signal()
+        with m.If(p.valid):
+            m.d.sync += [first.eq(beat.last), lost.eq((lost | beat.lost) & ~beat.last)]
+            m.d.sync += number.eq(Mux(beat.last, 0, number + ~number.all()))
+        p.data, p.last, p.port, p.bad = beat.data, beat.last, beat.port, beat.bad
+        p.first, p.number, p.lost = first, number, lost | beat.lost
+        p.release = (beat.position + ~beat.lost)[:BUFFER_ADDRESS]
+        p.kept = encode(Cat(C(1, 1), beat.keep) & ~Cat(beat.keep, C(0, 1)))
+        p.latch("start", beat.position, first)
+
+    def _envelope(self, p: Pipeline) -> None:
+        """The fields that say where the inner IP header is have one place without a tag, one with."""
+        lanes = self._config.beat_bytes
+
+        def grab(name: str, at: int, size: int) -> None:
+            """A field that does not straddle beats."""
+            p.latch(name, p.data[8 * (at % lanes) :][: 8 * size], p.number == at // lanes)
+
+        grab("head", 0, _IP + _TAG + 8)
+        srh = _IP + wire.IPV6.size
+        grab("srhs", srh, _TAG + wire.SRH.size)
+        p.step()
+
+        ethernet = off_wire(wire.ETHERNET, p.head)
+        p.dst_mac, p.tagged = ethernet.dst, ethernet.ethertype == wire.ETHERTYPE_VLAN
+        after_macs = Mux(p.tagged, p.head[8 * (_IP - 2 + _TAG) :], p.head[8 * (_IP - 2) :])
+        p.ethertype, p.outer = swap_bytes(after_macs[:16]), after_macs[16:80]
+        p.srh = off_wire(wire.SRH, Mux(p.tagged, p.srhs[8 * _TAG :], p.srhs))
+        p.length = ((p.number << log2(lanes)) + p.kept)[:_LENGTH]
+        p.step()
+
+        as_ipv4 = off_wire(wire.IPV4, Cat(p.outer, C(0, wire.IPV4.bits)))
+        as_ipv6 = off_wire(wire.IPV6, Cat(p.outer, C(0, wire.IPV6.bits)))
+        outer6 = (p.ethertype == wire.ETHERTYPE_IPV6) & self._config.ipv6
+        p.outer6, p.outer4 = outer6, p.ethertype == wire.ETHERTYPE_IPV4
+        p.dscp, p.ecn = (
+            Mux(outer6, as_ipv6.dscp, as_ipv4.dscp),
+            Mux(outer6, as_ipv6.ecn, as_ipv4.ecn),
+        )
+        tunnel = outer6 & self._config.srv6
+        p.routed = tunnel & (as_ipv6.next_header == Protocol.SRH)
+        p.wraps4 = tunnel & (as_ipv6.next_header == Protocol.IPV4)
+        p.wraps6 = tunnel & (as_ipv6.next_header == Protocol.IPV6)
+        finished = (p.srh.type == 4) & (p.srh.segments_left == 0)
+        p.routes4 = finished & (p.srh.next_header == Protocol.IPV4)
+        p.routes6 = finished & (p.srh.next_header == Protocol.IPV6)
+        p.step()
+
+        p.ipv6 = Mux(p.routed, p.routes6, p.outer6 & ~p.wraps4)
+        p.is_ip = Mux(p.routed, p.routes4 | p.routes6, p.outer4 | p.outer6)
+        ip = icrc.word_of(_IP)
+        wrapped = Mux(
+            p.routed, ip + _BEFORE_UDP + 2, Mux(p.wraps4 | p.wraps6, ip + _BEFORE_UDP, ip)
+        )
+        p.ip_word = (wrapped + Cat(p.tagged, Mux(p.routed, p.srh.length, 0)))[:10]
+        p.step()
+        p.udp_word = (p.ip_word + Mux(p.ipv6, _BEFORE_UDP, wire.IPV4.size // 4))[:10]
+
+    def _capture(self, m: Module, p: Pipeline) -> None:
+        """Rotate each beat so that UDP starts at word 0, and keep the words around it."""
+        words = self._words
+        carried = Signal(16, reset_less=True)
+        with m.If(p.moves):
+            m.d.sync += carried.eq(p.data[-16:])
+        p.words = Cat(carried, p.data[:-16])
+        p.turn = p.udp_word[: log2(words)]
+        p.step()
+        p.to_udp = (p.udp_word - p.number * words)[:_LENGTH].as_signed()
+        p.rotate("words", "turn", 32)
+
+        offsets = range(-_BEFORE_UDP, _FROM_UDP)
+        for n in offsets:
+            here = (p.to_udp >= -n) & (p.to_udp < words - n)
+            p.latch(f"word{n + _BEFORE_UDP}", p.words.word_select(n % words, 32), here)
+        length_word = Mux(p.ipv6, 1 - _BEFORE_UDP, -wire.IPV4.size // 4)
+        p.length_known = p.to_udp + length_word < words
+        p.step()
+        captured = Cat(getattr(p, f"word{n}") for n in range(len(offsets)))
+        p.ip, p.transport = captured[: wire.IPV6.bits], captured[wire.IPV6.bits :]
+
+    def _check(self, m: Module, p: Pipeline) -> None:
+        words = self._words
+        ipv4 = off_wire(wire.IPV4, p.ip, wire.IPV6.size - wire.IPV4.size)
+        length = Mux(p.ipv6, off_wire(wire.IPV6, p.ip).length, ipv4.length)
+        p.whole_words = length[:2] == 0
+        p.end_word = (Mux(p.ipv6, p.udp_word, p.ip_word) + length[2:])[:_LENGTH]
+        p.step()
+        p.to_ip = (p.ip_word - p.number * words)[:_LENGTH].as_signed()
+        to_end = (p.end_word - p.number * words)[: _LENGTH + 1].as_signed()
+        p.to_end = Mux(p.length_known, to_end, 2 * words)
+        p.step()
+        icrc.accumulate(m, p)
+        p.icrc_ok = p.crc == icrc.residue(p.end_word, words)
+        p.step(keep=p.last)

@@ -1,0 +1,88 @@
+"""The responder's bitmaps: which PSNs above cack have arrived, and what they complete."""
+
+from amaranth import Module, Mux, Signal
+
+from openrdma.abi import tables
+from openrdma.abi.config import NicConfig
+from openrdma.abi.tables import WINDOW_WORD
+
+from ..lib.bits import Expr, assign, count_ones, in_slice, log2, struct
+from ..lib.ram import Ram
+from ..lib.table import depth, share_writes
+
+BIT = log2(WINDOW_WORD)
+_WORD = struct(arrived=WINDOW_WORD, last=WINDOW_WORD, immediate=WINDOW_WORD)
+_HALF = WINDOW_WORD // 2
+
+
+class Window:
+    """A ring of bits for each QP, worked on a word at a time. Bits are cleared as cack passes them.
+
+    Each method gives the statements of one cycle, for use inside the caller's state machine.
+    """
+
+    def __init__(self, m: Module, config: NicConfig, bus: Expr) -> None:
+        self._m = m
+        words = depth(config, tables.WINDOW)
+        ram = Ram(m, "window", _WORD, words)
+        self._address, self._held = Signal(range(words), name="word_address"), Signal(range(words))
+        self._reading, self._writing = Signal(name="word_read"), Signal(name="word_write")
+        self._after = Signal(_WORD, name="word_after")
+        self._run = Signal(WINDOW_WORD, name="run", reset_less=True)
+        self._halves = Signal(
+            struct(**{f"{n}{h}": 6 for n, _ in _WORD for h in "01"}), name="halves"
+        )
+        self.fetched = ram.read(self._address, self._reading)
+        self.word = Signal(_WORD, name="word", reset_less=True)
+        self.runs_on = Signal(name="runs_on")
+        """The last run reached the end of its word."""
+        m.d.comb += self._after.eq(self.word)
+        # Only `arrived` needs clearing: the other bits are written with it.
+        cleared = Signal(_WORD, name="word_cleared")
+        m.d.comb += [cleared.eq(self._after), cleared.arrived.eq(0)]
+        ram.write(
+            *share_writes(m, bus, tables.WINDOW, cleared, self._held, self._after, self._writing)
+        )
+
+    def fetch(self, qp: Expr, psn: Expr) -> None:
+        """`fetched` has the PSN's word from the next cycle."""
+        address = in_slice(qp.window_base, qp.window_bits, psn[BIT:])
+        self._m.d.comb += [self._address.eq(address), self._reading.eq(1)]
+        self._m.d.sync += self._held.eq(address)
+
+    def keep(self) -> None:
+        self._m.d.sync += self.word.eq(self.fetched)
+
+    def record(self, enable: Expr, bit: Expr, last: Expr, immediate: Expr) -> None:
+        """Write the kept word back with the one-hot `bit` set."""
+        word = self.word
+        self._m.d.comb += self._writing.eq(enable)
+        self._m.d.comb += assign(
+            self._after,
+            arrived=word.arrived | bit,
+            last=word.last & ~bit | Mux(last, bit, 0),
+            immediate=word.immediate & ~bit | Mux(immediate, bit, 0),
+        )
+
+    def find_run(self, start: Expr) -> None:
+        """The unbroken run of arrivals in the kept word from the one-hot `start`."""
+        arrived = self.word.arrived
+        self._m.d.sync += self._run.eq(arrived & ~(arrived + start))
+
+    def take_run(self) -> None:
+        """Clear the run. From the next cycle, `count` has its sizes."""
+        m, run = self._m, self._run
+        m.d.comb += [self._writing.eq(1), self._after.arrived.eq(self.word.arrived & ~run)]
+        m.d.sync += self.runs_on.eq(run[-1])
+        for name, _ in _WORD:
+            bits = run if name == "arrived" else run & self.word[name]
+            for half in (0, 1):
+                count = count_ones(bits.word_select(half, _HALF))
+                m.d.sync += self._halves[f"{name}{half}"].eq(count)
+
+    def count(self, plane: str) -> Expr:
+        return self._halves[f"{plane}0"] + self._halves[f"{plane}1"]
+
+
+def one_hot(psn: Expr) -> Expr:
+    return 1 << psn[:BIT]

@@ -1,0 +1,1 @@
+"""What the NIC tells software and the GPU."""

@@ -1,0 +1,117 @@
+"""Keeps each QP's status line and progress record current, at a bounded rate."""
+
+from amaranth import C, Cat, Module, Mux, Signal
+from amaranth.lib import stream, wiring
+from amaranth.lib.wiring import In, Out
+
+from openrdma.abi import records, registers, tables
+from openrdma.abi.config import NicConfig
+from openrdma.abi.token import STATUS_LINE
+
+from .. import layouts
+from ..layouts import QP, STORE
+from ..lib.bits import Expr, assign, build, delayed, log2, struct
+from ..lib.dirty import dirty_set
+from ..lib.pipeline import Pipeline
+from ..lib.ram import mirror, updates
+from ..lib.stream import favour, fired, fork, new_stream
+from ..lib.table import TABLE_BUS, host_table
+
+_SETTINGS = layouts.settings(
+    registers.STATUS_INTERVAL, registers.PROGRESS_INTERVAL, registers.PROGRESS_BASE
+)
+
+
+class Publisher(wiring.Component):
+    """Writes in rounds: every QP that has changed, then a pause. A change is never lost, only merged
+    with later ones.
+
+    Throughput: a record of each kind every 2 cycles. Latency: 6 cycles outside a pause.
+    """
+
+    def __init__(self, config: NicConfig) -> None:
+        self._config = config
+        super().__init__(
+            {
+                "tables": In(TABLE_BUS),
+                "settings": In(_SETTINGS),
+                "time": In(32),
+                "errors": In(updates(layouts.QP_ERROR)),
+                "tails": In(updates(layouts.QUEUE_TAIL)),
+                "sent": In(updates(layouts.SENT)),
+                "acked": In(updates(layouts.ACKED)),
+                "cwnd": In(updates(layouts.CWND)),
+                "status_changed": In(stream.Signature(QP)).array(3),
+                "progress_changed": In(stream.Signature(QP)).array(3),
+                "records": Out(stream.Signature(STORE)),
+                "begins": Out(1),
+                "ends": Out(1),
+            }
+        )
+
+    def elaborate(self, platform: object) -> Module:
+        m = Module()
+        lines = self._rounds(m, "status", self.status_changed, self.settings.status_interval)
+        reports = self._rounds(
+            m, "progress", self.progress_changed, self.settings.progress_interval
+        )
+        due = new_stream(struct(qp=log2(self._config.qps), status=1), "due")
+        status = favour(m, "line", lines.valid, reports.valid, fired(due), 1)
+        m.d.comb += [
+            due.valid.eq(lines.valid | reports.valid),
+            *assign(due.p, qp=Mux(status, lines.p, reports.p), status=status),
+            lines.ready.eq(due.ready & status),
+            reports.ready.eq(due.ready & ~status),
+        ]
+        self._write(m, due)
+        return m
+
+    def _rounds(self, m: Module, name: str, marks: Expr, interval: Expr) -> Expr:
+        allow = Signal(name=f"{name}_allow")
+        o, level = dirty_set(m, name, self._config.qps, self.tables, marks, allow)
+        left, pause = Signal.like(level, name=f"{name}_left"), Signal(17, name=f"{name}_pause")
+        ticked = delayed(m, f"{name}_tick", self.time[0]) != self.time[0]
+        # One at a time, so that `left` has counted each before the next is let out.
+        m.d.comb += allow.eq(left.any() & ~o.valid)
+        with m.If(fired(o)):
+            m.d.sync += [left.eq(left - 1), pause.eq(interval + interval.any())]
+        with m.Elif(~left.any() & ~pause.any()):
+            m.d.sync += left.eq(level)
+        with m.Elif(ticked & pause.any()):
+            m.d.sync += pause.eq(pause - 1)
+        return o
+
+    def _write(self, m: Module, due: Expr) -> None:
+        config, qps = self._config, self._config.qps
+        p = Pipeline(m, due)
+        p.index, p.status = due.p.qp, due.p.status
+        fields = ("state", "generation", "status_line")
+        p.read("qp", host_table(m, config, self.tables, tables.QP, *fields), p.index)
+        p.read("error", mirror(m, "errors", self.errors, qps, "cause"), p.index)
+        p.read("taken", mirror(m, "tails", self.tails, qps, "consumed"), p.index)
+        p.read("log", mirror(m, "sent", self.sent, qps), p.index)
+        p.read("peer", mirror(m, "acked", self.acked, qps, "acked", "cack", "completed"), p.index)
+        p.read("window", mirror(m, "cwnd", self.cwnd, qps), p.index)
+        p.step()
+
+        common = {
+            "consumed": p.taken.consumed,
+            "completed": p.peer.completed,
+            "error": p.error.cause,
+        }
+        progress = build(
+            records.PROGRESS, sent=p.log.sent, generation=p.qp.generation, acked=p.peer.acked,
+            cack=p.peer.cack, published=1, cwnd=p.window.cwnd, time=self.time, **common,
+        )  # fmt: skip
+        line_bits, progress_bits = log2(STATUS_LINE.size), log2(records.PROGRESS.size)
+        own = self.settings.progress_base | Cat(C(0, progress_bits), p.index)
+        p.address = Mux(p.status, p.qp.status_line << line_bits, own)
+        p.data = Mux(p.status, build(STATUS_LINE, **common).replicate(2), progress)
+        p.exists = p.qp.state != tables.QpState.RESET
+        p.step()
+        size_bits = Mux(p.status, line_bits, progress_bits)
+        m.d.comb += assign(self.records.p, address=p.address, data=p.data, size_bits=size_bits)
+        built = new_stream(0, "built")
+        fork(m, "built", built, (self.records, p.exists))
+        m.d.comb += [self.begins.eq(fired(due)), self.ends.eq(fired(built))]
+        p.finish(built)

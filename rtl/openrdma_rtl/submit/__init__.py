@@ -1,0 +1,1 @@
+"""From a doorbell store to a packet that may be sent."""

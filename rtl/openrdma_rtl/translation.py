@@ -1,0 +1,127 @@
+"""From a key and a virtual address to bursts on the bus, for reads and for writes alike."""
+
+from amaranth import C, Cat, Module, Mux, Signal
+from amaranth.lib import data, stream, wiring
+from amaranth.lib.wiring import In, Out
+
+from openrdma.abi import tables
+from openrdma.abi.config import NicConfig
+from openrdma.abi.tables import PAGE_BITS
+
+from .layouts import ACCESS, LOCATION, SIZE
+from .lib.bits import Expr, assign, below, choose, log2, named, struct
+from .lib.pipeline import Pipeline
+from .lib.stream import fired, free
+from .lib.table import TABLE_BUS, host_table
+
+_PAGE_SIZES = 10
+_BOUNDARY = 1 << PAGE_BITS
+
+
+class RegionCheck(wiring.Component):
+    """Checks an access against its region: key, protection domain, `right` and bounds.
+
+    Throughput: one a cycle. Latency: 2 cycles.
+    """
+
+    def __init__(self, config: NicConfig, right: str, item: data.StructLayout) -> None:
+        self._config = config
+        self._right = right
+        super().__init__(
+            {
+                "tables": In(TABLE_BUS),
+                "i": In(stream.Signature(struct(access=ACCESS, item=item))),
+                "o": Out(stream.Signature(struct(location=LOCATION, allowed=1, item=item))),
+            }
+        )
+
+    def elaborate(self, platform: object) -> Module:
+        m = Module()
+        fields = ("key", "pd", self._right, "first", "last", "page_size", "page_bias", "tag")
+        regions = host_table(m, self._config, self.tables, tables.REGION, *fields)
+        p = Pipeline(m, self.i)
+        p.item, p.access = self.i.p.item, self.i.p.access
+        p.end = p.access.va + p.access.extent
+        p.read("region", regions, p.access.key)
+        p.step()
+
+        access, region = p.access, p.region
+        p.checks = Cat(
+            region.key == access.key,
+            (region.pd == access.pd) | access.any_pd,
+            region[self._right],
+            access.va >= region.first,
+            p.end <= region.last,
+        )
+        bits = len(region.page_bias)
+        numbers = [access.va[PAGE_BITS + n :][:bits] for n in range(_PAGE_SIZES)]
+        p.page = (choose(region.page_size, numbers) + region.page_bias)[:bits]
+        p.page_size, p.tag, p.offset = region.page_size, region.tag, access.va[:21]
+        p.step()
+
+        m.d.comb += assign(self.o.p, allowed=p.checks.all(), item=p.item)
+        m.d.comb += assign(
+            self.o.p.location, page=p.page, page_size=p.page_size, offset=p.offset, tag=p.tag
+        )
+        p.finish(self.o)
+        return m
+
+
+class PageWalk(wiring.Component):
+    """Translates up to 4 KiB into one burst, or two if it crosses a 4 KiB boundary.
+
+    An empty transfer still gives one item. `mapped` is low if the page's tag does not match.
+
+    Throughput: a burst a cycle. Latency: 1 cycle.
+    """
+
+    def __init__(self, config: NicConfig, item: data.StructLayout) -> None:
+        self._config = config
+        burst = struct(address=64, size=SIZE, skipped=SIZE, first=1, last=1, mapped=1, item=item)
+        super().__init__(
+            {
+                "tables": In(TABLE_BUS),
+                "i": In(stream.Signature(struct(location=LOCATION, size=SIZE, item=item))),
+                "o": Out(stream.Signature(burst)),
+            }
+        )
+
+    def elaborate(self, platform: object) -> Module:
+        m = Module()
+        i, o = self.i, self.o
+        at = Signal(LOCATION, reset_less=True)
+        rest = Signal(SIZE, reset_less=True)
+        second_next = named(m, "second_next", o.valid & ~o.p.last)
+        within_page = below(at.page_size, _PAGE_SIZES - 1)
+        ends_page = (at.offset[PAGE_BITS:] | ~within_page).all()
+
+        pages = host_table(m, self._config, self.tables, tables.PAGE, "frame", "tag")
+        page = pages.read(Mux(second_next, at.page + ends_page, i.p.location.page), free(o))
+        frame = page.frame | (at.offset[PAGE_BITS:] & within_page)
+        room = Signal(SIZE, reset_less=True)
+        m.d.comb += [
+            i.ready.eq(free(o) & ~second_next),
+            o.p.address.eq(Cat(at.offset[:PAGE_BITS], frame)),
+            o.p.size.eq(Mux(o.p.last, rest, room)),
+            o.p.mapped.eq(page.tag == at.tag),
+        ]
+
+        first, last = Signal(), Signal()
+        item = Signal.like(i.p.item, reset_less=True)
+        m.d.comb += assign(o.p, first=first, last=last, item=item, skipped=Mux(first, 0, room))
+        with m.If(i.ready):
+            m.d.sync += o.valid.eq(i.valid)
+        with m.If(fired(i)):
+            low = i.p.location.offset[:PAGE_BITS]
+            m.d.sync += [at.eq(i.p.location), item.eq(i.p.item), rest.eq(i.p.size), first.eq(1)]
+            m.d.sync += [room.eq(_BOUNDARY - low), last.eq(low + i.p.size <= _BOUNDARY)]
+        with m.Elif(second_next & o.ready):
+            m.d.sync += at.offset.eq(Cat(C(0, PAGE_BITS), at.offset[PAGE_BITS:] + 1))
+            m.d.sync += [rest.eq(rest - room), first.eq(0), last.eq(1)]
+        return m
+
+
+def axi_length(config: NicConfig, address: Expr, size: Expr) -> Expr:
+    """AxLEN of the burst that covers these bytes."""
+    lane = log2(config.beat_bytes)
+    return (address[:lane] + size - 1)[lane:SIZE]

@@ -1,0 +1,1 @@
+"""From a scheduled packet to a frame."""

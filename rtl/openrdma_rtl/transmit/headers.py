@@ -1,0 +1,163 @@
+"""Builds everything in front of a frame's payload."""
+
+from amaranth import C, Cat, Module, Mux, Signal
+from amaranth.lib import stream, wiring
+from amaranth.lib.wiring import In, Out
+
+from openrdma.abi import registers, tables, wire
+from openrdma.abi.config import NicConfig
+from openrdma.abi.tables import Envelope
+from openrdma.abi.wire import Ecn, Opcode, Protocol
+
+from ..layouts import BODY_BYTES, OUTGOING, ROUTE, settings
+from ..lib.bits import Expr, build, choose, delayed, on_wire, struct, swap_bytes
+from ..lib.pipeline import Pipeline
+from ..lib.table import TABLE_BUS, host_table
+
+ROUTED = struct(frame=OUTGOING, route=ROUTE, timestamp=16, envelope=2)
+
+_TO_UDP = {
+    Envelope.IPV4: wire.ETHERNET.size + wire.IPV4.size,
+    Envelope.IPV6: wire.ETHERNET.size + wire.IPV6.size,
+    Envelope.SRV6: wire.ETHERNET.size + 2 * wire.IPV6.size,
+}
+_FIXED = wire.UDP.size + wire.BTH.size
+
+SETTINGS = settings(
+    registers.MAC,
+    registers.IPV4_ADDRESS,
+    registers.IPV6_ADDRESS,
+    registers.UDP_PORT,
+    registers.DSCP_DATA,
+    registers.DSCP_RESEND,
+    registers.DSCP_CONTROL,
+)
+
+
+def envelopes(config: NicConfig) -> list[Envelope]:
+    return list(Envelope)[: 1 + config.ipv6 + config.srv6]
+
+
+def header_bytes(config: NicConfig, envelope: Expr, body_words: Expr) -> Expr:
+    before_body = [C(_TO_UDP[kind] + _FIXED, 8) for kind in envelopes(config)]
+    return (choose(envelope, before_body) + (body_words << 2))[:8]
+
+
+class Headers(wiring.Component):
+    """Ethernet to the last transport header, in lane order, with zeros after it.
+
+    Throughput: a frame a cycle. Latency: 5 cycles.
+    """
+
+    def __init__(self, config: NicConfig) -> None:
+        self._config = config
+        longest = _TO_UDP[envelopes(config)[-1]] + _FIXED + BODY_BYTES
+        super().__init__(
+            {
+                "tables": In(TABLE_BUS),
+                "settings": In(SETTINGS),
+                "i": In(stream.Signature(ROUTED)),
+                "o": Out(stream.Signature(8 * longest)),
+            }
+        )
+
+    def elaborate(self, platform: object) -> Module:
+        m = Module()
+        config, bus, own = self._config, self.tables, self.settings
+        p = Pipeline(m, self.i)
+        p.frame, p.route = self.i.p.frame, self.i.p.route
+        p.timestamp, p.envelope = self.i.p.timestamp, self.i.p.envelope
+        frame = p.frame
+        p.probe = frame.opcode == Opcode.PROBE
+        resent = frame.packet.resent & ~p.probe
+        dscp = Mux(frame.reply, own.dscp_control, Mux(resent, own.dscp_resend, own.dscp_data))
+        p.traffic_class = Cat(Mux(frame.reply, Ecn.NOT_ECT, Ecn.ECT0), dscp)
+        words = frame.size[2:] + frame.size[:2].any() + frame.body_words
+        p.udp_length = (words + (_FIXED + wire.ICRC_BYTES) // 4 << 2)[:13]
+        fields = ("peer_qpn", "peer_mac", "peer_ip")
+        p.read("path", host_table(m, config, bus, tables.QP_PATH, *fields), frame.packet.qp)
+        p.read("qp", host_table(m, config, bus, tables.QP, "qpn", "p_key"), frame.packet.qp)
+        p.step()
+
+        p.transport = self._transport(m, p)
+        self._checksum(m, p)
+        options = [Cat(self._envelope(p, kind), p.transport) for kind in envelopes(config)]
+        p.header = choose(p.envelope, options)
+        p.step()
+        m.d.comb += self.o.p.eq(p.header)
+        p.finish(self.o)
+        return m
+
+    def _transport(self, m: Module, p: Pipeline) -> Expr:
+        frame, packet = p.frame, p.frame.packet
+        write = ~frame.reply & ~p.probe
+        udp = on_wire(
+            wire.UDP,
+            src_port=p.route.entropy[:16],
+            dst_port=self.settings.udp_port,
+            length=Mux(frame.opcode == Opcode.NACK, frame.udp_length, p.udp_length),
+        )
+        bth = on_wire(
+            wire.BTH,
+            opcode=frame.opcode,
+            pad=-frame.size[:2],
+            p_key=p.qp.p_key,
+            dqp=p.path.peer_qpn,
+            ar=packet.ar & write,
+            rtx=packet.resent & ~p.probe,
+            ts=write,
+            psn=Mux(p.probe, 0, packet.psn),
+        )
+        body = Signal.like(frame.body, name="body")
+        stamp = swap_bytes(p.timestamp)
+        m.d.comb += body.eq(frame.body)
+        with m.If(write):
+            m.d.comb += body[8 * wire.METH.size :][:16].eq(stamp)
+        with m.If(p.probe):
+            m.d.comb += body[8 * (wire.PETH.size - wire.TSETH.size) :][:16].eq(stamp)
+        # SETH, NETH and PETH all name the requester's QP and then the responder's in bytes 8 to 11.
+        with m.If(~write & (frame.opcode != Opcode.ACK)):
+            own, peer = swap_bytes(p.qp.qpn[:16]), swap_bytes(p.path.peer_qpn[:16])
+            m.d.comb += body[64:96].eq(Mux(p.probe, Cat(own, peer), Cat(peer, own)))
+        return Cat(udp, bth, body)
+
+    def _checksum(self, m: Module, p: Pipeline) -> None:
+        constant = wire.IPV4.pack(version=4, ihl=5, df=1, ttl=wire.HOP_LIMIT, protocol=Protocol.UDP)
+        fixed = sum(constant >> at & 0xFFFF for at in range(0, wire.IPV4.bits, 16))
+        source = self.settings.ipv4_address
+        own = delayed(m, "own_sum", delayed(m, "source_sum", source[:16] + source[16:]) + fixed)
+        p.ipv4_length = p.udp_length + wire.IPV4.size
+        p.peer_sum = p.path.peer_ip[:16] + p.path.peer_ip[16:32]
+        p.own_sum = own + p.traffic_class
+        p.step()
+        p.total = p.peer_sum + p.own_sum + p.ipv4_length
+        p.step()
+        folded = p.total[:16] + p.total[16:]
+        p.checksum = ~Mux(folded[16], p.total[:16] + p.total[16:] + 1, folded)[:16]
+        p.step()
+
+    def _envelope(self, p: Pipeline, kind: Envelope) -> Expr:
+        own, peer = self.settings, p.path
+        ethertype = wire.ETHERTYPE_IPV4 if kind == Envelope.IPV4 else wire.ETHERTYPE_IPV6
+        ethernet = on_wire(wire.ETHERNET, dst=peer.peer_mac, src=own.mac, ethertype=ethertype)
+        marks = {"dscp": p.traffic_class[2:], "ecn": p.traffic_class[:2]}
+        if kind == Envelope.IPV4:
+            ipv4 = build(
+                wire.IPV4, version=4, ihl=5, length=p.ipv4_length, df=1, ttl=wire.HOP_LIMIT,
+                protocol=Protocol.UDP, checksum=p.checksum, src=own.ipv4_address,
+                dst=peer.peer_ip, **marks,
+            )  # fmt: skip
+            return Cat(ethernet, swap_bytes(ipv4))
+
+        def ipv6(length: Expr, next_header: Protocol, dst: Expr) -> Expr:
+            return on_wire(
+                wire.IPV6, version=6, flow_label=p.route.entropy[16:], length=length,
+                next_header=next_header, hop_limit=wire.HOP_LIMIT, src=own.ipv6_address, dst=dst,
+                **marks,
+            )  # fmt: skip
+
+        inner = ipv6(p.udp_length, Protocol.UDP, peer.peer_ip)
+        if kind == Envelope.IPV6:
+            return Cat(ethernet, inner)
+        outer = ipv6(p.udp_length + wire.IPV6.size, Protocol.IPV6, p.route.segments)
+        return Cat(ethernet, outer, inner)
