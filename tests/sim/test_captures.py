@@ -4,7 +4,6 @@ import gzip
 import json
 import struct
 import zlib
-from pathlib import Path
 
 import pytest
 from scapy.layers.l2 import ARP, Ether
@@ -13,10 +12,10 @@ from typer.testing import CliRunner
 
 from openrdma_sim.capture.reader import CaptureError, read
 from openrdma_sim.cli import app
+from openrdma_sim.model.codec import decode, encode
 from openrdma_sim.scenario import load, run
 from openrdma_sim.world.frames import flip_bit, peek
 
-VECTORS = Path(__file__).parents[3] / "shared" / "vectors" / "mrc-frames.json"
 FRAMES = [(1_500_000_000_000_001_000, bytes(range(61))), (1_500_000_001_000_002_000, bytes(64))]
 OTHER = bytes(Ether(src="02:00:00:00:00:09", dst="ff:ff:ff:ff:ff:ff") / ARP())
 
@@ -170,7 +169,7 @@ def test_replaying_what_a_node_received_rebuilds_its_memory(recorded, tmp_path):
 
 
 def test_replay_keeps_the_captures_timing_across_a_silence_of_an_hour(recorded, tmp_path):
-    flag = next(f for _, f in frames_of(recorded / "node1-rx.pcap") if len(f) == 82)
+    flag = next(f for _, f in frames_of(recorded / "node1-rx.pcap") if peek(f).opcode == 0xCB)
     times = [10**18, 10**18 + 7000, 10**18 + 3600 * 10**9]
     (tmp_path / "slow").write_bytes(pcap([(time, flag) for time in times]))
     replay(tmp_path / "slow", recorded / "setup.toml", tmp_path)
@@ -194,3 +193,14 @@ def test_a_bad_setup_exits_2(recorded, tmp_path, old, new):
     (tmp_path / "setup").write_text((recorded / "setup.toml").read_text().replace(old, new))
     replay(recorded / "node1-rx.pcap", tmp_path / "setup", tmp_path / "out", status=2)
     assert not (tmp_path / "out").exists()
+
+
+def test_frames_for_others_and_rival_copies_of_a_psn_break_no_promise(recorded, tmp_path):
+    frames = [frame for _, frame in frames_of(recorded / "node1-rx.pcap")]
+    empty, other_key, other_node = (decode(frames[0]) for _ in range(3))
+    empty.payload = other_key.payload = other_node.payload = b""
+    empty.ethernet.dst, other_key.bth.p_key, other_node.ip.dst = bytes(6), 0x8001, bytes(4)
+    rivals = [encode(packet) for packet in (empty, other_key, other_node)]
+    (tmp_path / "rivals").write_bytes(pcap([(0, frame) for frame in rivals + frames]))
+    replay(tmp_path / "rivals", recorded / "setup.toml", tmp_path)
+    assert (tmp_path / "region0.bin").read_bytes() == (recorded / "flow0.bin").read_bytes()

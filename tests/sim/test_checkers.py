@@ -1,5 +1,7 @@
 """Each checker must fire when a model NIC's outputs are tampered with, and only then."""
 
+from unittest.mock import Mock
+
 import pytest
 
 from openrdma.abi import token
@@ -34,6 +36,11 @@ class Pair:
 
         put = token.put_signal(0, 0, len(DATA))
         self.cluster.run(self.a.gpu.launch(program), patience_us=patience_us)
+
+    def forge(self, node, axi_id, address, data):
+        """A write that the NIC never made, and so must get no response to."""
+        node.bus.nic = Mock(wraps=node.nic, write_done=Mock())
+        node.dma_write(self.cluster.kernel.now, axi_id, address, data)
 
     def breaks(self, promise, detail, word=None):
         with pytest.raises(BrokenPromise, match=detail) as caught:
@@ -97,7 +104,7 @@ def test_a_flag_that_overtakes_a_lost_packet(pair):
 
     def store_at_once(start, port, frame):
         if (headers := peek(frame)).is_write and headers.write()[3]:
-            pair.b.dma_write(start, AxiId.FLAG, pair.flags.bus_address, b"\1\0\0\0")
+            pair.forge(pair.b, AxiId.FLAG, pair.flags.bus_address, b"\1\0\0\0")
 
     pair.cluster.fabric.hooks.append(lose_first)
     pair.b.rx_taps.append(store_at_once)
@@ -106,7 +113,7 @@ def test_a_flag_that_overtakes_a_lost_packet(pair):
 
 def test_placing_a_late_duplicate(pair):
     pair.transfer()
-    pair.b.dma_write(pair.cluster.kernel.now, AxiId.PAYLOAD, pair.target.bus_address, DATA[:100])
+    pair.forge(pair.b, AxiId.PAYLOAD, pair.target.bus_address, DATA[:100])
     with pytest.raises(BrokenPromise, match="no packet in any window") as caught:
         pair.cluster.run_for(2)
     assert caught.value.promise == Promise.EXACTLY_ONCE
@@ -146,7 +153,7 @@ def test_sending_from_a_copy_of_the_payload(pair):
 
 def test_reporting_to_the_cpu_without_a_loss(pair):
     ring = pair.a.checkers.tables.register(EVENT_BASE)
-    pair.a.dma_write(0, AxiId.RECORD, ring, EVENT.encode(kind=EventKind.HOLES))
+    pair.forge(pair.a, AxiId.RECORD, ring, EVENT.encode(kind=EventKind.HOLES))
     pair.breaks(Promise.PAY_PER_LOSS, "no sign of a loss")
 
 

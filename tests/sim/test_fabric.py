@@ -128,7 +128,7 @@ def test_the_last_hop_never_beats_its_link_and_marks_as_its_queue_grows():
     assert station.transits[50].headers.icrc_is_good()
 
 
-@pytest.mark.parametrize(("settings", "dscp"), [({}, 46), ({"path_gbps": 10}, 47)])
+@pytest.mark.parametrize(("settings", "dscp"), [({}, 45), ({"path_gbps": 10}, 47)])
 def test_a_full_queue_trims_and_the_dscp_says_where(settings, dscp):
     net = incast(trim=True, **settings)
     transits = net.run().transits

@@ -67,7 +67,7 @@ def test_files_as_other_editors_save_them(read, encoding, newline):
         (FLOW + 'placement = "any"', "flow.0.placement: must be 'direct' or 'ordered'"),
         (FLOW + 'envelope = "srv6"\n[nic]\nsrv6 = false', "flow.0.envelope: needs nic.srv6"),
         (FLOW + 'file = "x"', "flow.0.file: give either bytes or file"),
-        (FLOW + "slots = 2", "flow.0.slots: .* ordered"),
+        (FLOW + "slots = 2", "flow.0.slots: .*ordered"),
         (FLOW + "count = 513", "nic.qps: is 512, but one node's flows need 513"),
         (FLOW + 'count = 2\nplacement = "ordered"', "nic.reorder_pages: is 128"),
         ('[[flow]]\nfile = "gone.bin"', "flow.0.file: cannot read .*gone.bin"),

@@ -21,6 +21,7 @@ __all__ = ["BrokenPromise", "Checkers", "Promise"]
 Place = tuple[Buffer, int] | None
 
 _TRIMMED = (registers.DSCP_TRIMMED, registers.DSCP_LASTHOP)
+_ADDRESSES = (registers.MAC, registers.IPV4_ADDRESS, registers.IPV6_ADDRESS)
 
 
 class Checkers:
@@ -39,6 +40,7 @@ class Checkers:
         self._kernel = kernel
         self._node = node
         self._trimmed = {register.offset: register.reset for register in _TRIMMED}
+        self._addresses: set[bytes] = set()
         self._events = range(0)
         self._status_lines: dict[int, int] = {}
 
@@ -47,6 +49,9 @@ class Checkers:
         tables.written(offset, value)
         if offset in self._trimmed:
             self._trimmed[offset] = value
+        elif registers.MAC.offset <= offset < registers.UDP_PORT.offset:
+            mac, *ips = (tables.register(own).to_bytes(own.bits // 8) for own in _ADDRESSES)
+            self._addresses = {mac + ip for ip in ips}
         elif registers.EVENT_BASE.offset <= offset <= registers.EVENT_BITS.offset:
             base = tables.register(registers.EVENT_BASE)
             self._events = range(base, base + (EVENT.size << tables.register(registers.EVENT_BITS)))
@@ -58,7 +63,7 @@ class Checkers:
         self.submission.doorbell(offset, data)
 
     def transmitted(self, headers: Headers) -> None:
-        index = self.tables.by_peer.get((headers.frame[:6], headers.dqp))
+        index = self.tables.sender(headers.frame[:6], headers.dqp)
         if index is None:
             return
         if headers.is_write and (write := headers.write()):
@@ -74,7 +79,7 @@ class Checkers:
     def received(self, headers: Headers) -> None:
         if not headers.is_write:
             self.recovery.feedback(headers)
-        elif headers.dscp not in self._trimmed.values():
+        elif headers.dscp not in self._trimmed.values() and headers.destination in self._addresses:
             self.placement.arrived(headers)
 
     def fetched(self, address: int, size: int, place: Place, failed: bool) -> None:

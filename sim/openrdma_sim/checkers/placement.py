@@ -1,6 +1,7 @@
 """Exactly once, and flags after data: each write to memory is matched to a packet that arrived."""
 
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from openrdma.abi.wire import Opcode
 
@@ -25,15 +26,23 @@ class Window:
     packets: dict[int, "Packet"] = field(default_factory=dict)
 
 
-@dataclass(slots=True, eq=False)
-class Packet:
-    window: Window
-    psn: int
+class Store(NamedTuple):
+    """What one copy of a packet asks for."""
+
     va: int
     data: bytes
     is_flag: bool
-    missing: int
-    region: Entry | None = None
+    region: Entry
+
+
+@dataclass(slots=True, eq=False)
+class Packet:
+    """The NIC may drop a copy and take a later one with newer bytes, so each copy is kept."""
+
+    window: Window
+    psn: int
+    stored: int = 0
+    complete: bool = False
     pieces: list["Piece"] = field(default_factory=list)
 
 
@@ -42,6 +51,7 @@ class Piece:
     """Bytes of a packet that may still be written at a bus address."""
 
     packet: Packet
+    store: Store
     address: int
     data: bytes
 
@@ -60,7 +70,7 @@ class Placement:
         """Notes what a write, whole and with a good FCS, entitles the NIC to store."""
         index = headers.dqp & self._tables.config.qps - 1
         qp, window = self._tables.qps.get(index), self.windows.get(index)
-        if not qp or not window or qp["qpn"] != headers.dqp:
+        if not qp or not window or qp["qpn"] != headers.dqp or not headers.matches(qp["p_key"]):
             return
         if (write := headers.write()) is None or not headers.icrc_is_good():
             return
@@ -72,19 +82,15 @@ class Placement:
         is_flag = headers.opcode == Opcode.WRITE_ONLY_IMM and not data and qp["flag_mode"] == 1
         if is_flag and immediate is not None:
             data = immediate.to_bytes(4, "little")
-        if earlier := window.packets.get(headers.psn):
-            # The NIC may have dropped the first copy, and a resend can carry newer bytes.
-            if not earlier.missing or (earlier.va, earlier.data) == (va, data):
-                return
-            packet = earlier
-        else:
-            packet = Packet(window, headers.psn, va, data, is_flag, len(data))
-            window.packets[headers.psn] = packet
+        packet = window.packets.setdefault(headers.psn, Packet(window, headers.psn))
+        if packet.complete:
+            return
         if not data:
             self._complete(packet)
         elif region := self._tables.region(rkey, qp["pd"], va, len(data)):
-            packet.region = region
-            self._entitle(packet, region, va, data)
+            store = Store(va, data, is_flag, region)
+            if all(piece.store != store for piece in packet.pieces):
+                self._entitle(packet, store)
 
     def claim(self, address: int, data: bytes) -> Piece | None:
         """The piece that this write stores: of several alike, the earliest in its window."""
@@ -97,19 +103,18 @@ class Placement:
         return best
 
     def stored(self, piece: Piece, size: int) -> None:
-        packet, window = piece.packet, piece.packet.window
-        self._check_order(packet, window)
-        region = packet.region
-        if window.index not in self._tables.qps or not region or not self._is_registered(region):
+        packet, store, window = piece.packet, piece.store, piece.packet.window
+        self._check_order(packet, store.is_flag)
+        if window.index not in self._tables.qps or not self._is_registered(store.region):
             self._report(Promise.EXACTLY_ONCE, f"it wrote {piece.address:#x} after its release")
         self._withdraw(piece)
         if size < len(piece.data):
-            self._offer(Piece(packet, piece.address + size, piece.data[size:]))
-        packet.missing -= size
-        if not packet.is_flag:
+            self._offer(Piece(packet, store, piece.address + size, piece.data[size:]))
+        if not store.is_flag:
             self.placed_bytes += size
             window.payload += size
-        if packet.missing <= 0:
+        packet.stored += size
+        if packet.stored >= len(store.data):
             self._complete(packet)
 
     def acknowledged(self, index: int, psn: int) -> None:
@@ -118,8 +123,9 @@ class Placement:
             detail = f"QP {index} acknowledged PSN {psn} with only {window.placed} in memory"
             self._report(Promise.FLAG_AFTER_DATA, detail)
 
-    def _check_order(self, packet: Packet, window: Window) -> None:
-        if packet.is_flag:
+    def _check_order(self, packet: Packet, is_flag: bool) -> None:
+        window = packet.window
+        if is_flag:
             if packet.psn != (late := window.placed + 1 & PSN_MASK):
                 detail = f"the flag with PSN {packet.psn} landed before PSN {late}"
                 self._report(Promise.FLAG_AFTER_DATA, f"on QP {window.index}, {detail}")
@@ -132,11 +138,12 @@ class Placement:
     def _is_registered(self, region: Entry) -> bool:
         return self._tables.regions.get(region["key"] & self._tables.config.regions - 1) == region
 
-    def _entitle(self, packet: Packet, region: Entry, va: int, data: bytes) -> None:
+    def _entitle(self, packet: Packet, store: Store) -> None:
+        va, data, _, region = store
         while data:
             size = FRAME - va % FRAME
             if (address := self._tables.translate(region, va)) is not None:
-                self._offer(Piece(packet, address, data[:size]))
+                self._offer(Piece(packet, store, address, data[:size]))
             va, data = va + size, data[size:]
 
     def _offer(self, piece: Piece) -> None:
@@ -151,12 +158,12 @@ class Placement:
             del self._pieces[piece.address]
 
     def _complete(self, packet: Packet) -> None:
-        packet.missing, packet.data = 0, b""
+        packet.complete = True
         self.placed_packets += 1
         while packet.pieces:
             self._withdraw(packet.pieces[-1])
         window = packet.window
-        while (first := window.packets.get(window.placed + 1 & PSN_MASK)) and not first.missing:
+        while (first := window.packets.get(window.placed + 1 & PSN_MASK)) and first.complete:
             window.placed = first.psn
             del window.packets[first.psn]
 

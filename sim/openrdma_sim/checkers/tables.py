@@ -14,7 +14,12 @@ Entry = dict[str, int]
 
 _KEPT = (QP, QP_PATH, QP_START, CONTEXT, REGION, PAGE, HEALTH)
 _LIVE_IF = {QP: ("state",), REGION: ("local_read", "remote_write"), PAGE: ("tag",)}
+_TABLE_DATA = range(TABLE_DATA.offset, TABLE_DATA.offset + 4 * TABLE_DATA.words)
 _LAST_COMMAND_WORD = COMMAND.offset + 4 * (COMMAND.words - 1)
+
+
+def _peer(path: Entry) -> tuple[bytes, int]:
+    return path["peer_mac"].to_bytes(6), path["peer_qpn"]
 
 
 class Tables:
@@ -25,12 +30,12 @@ class Tables:
         self.entries: dict[Layout, dict[int, Entry]] = defaultdict(dict)
         self.qps = self.entries[QP]
         self.regions = self.entries[REGION]
-        self.by_peer: dict[tuple[bytes, int], int] = {}
-        """QP indices, by the MAC address and QP number that they send to."""
         self.mapping_version = 0
         self.on_start: list[Callable[[int, Entry], None]] = []
         self.on_command: list[Callable[[Entry], None]] = []
         self._words: dict[int, int] = {}
+        self._senders: dict[tuple[bytes, int], set[int]] = defaultdict(set)
+        self._data = bytearray(4 * TABLE_DATA.words)
         self._cleared: set[tuple[Layout, int]] = set()
         self._fencing: set[tuple[Layout, int]] = set()
 
@@ -40,7 +45,10 @@ class Tables:
 
     def written(self, offset: int, value: int) -> None:
         self._words[offset] = value
-        if offset == TABLE_WRITE.offset:
+        if offset in _TABLE_DATA:
+            at = offset - TABLE_DATA.offset
+            self._data[at : at + 4] = value.to_bytes(4, "little")
+        elif offset == TABLE_WRITE.offset:
             self._write_table(**registers.TABLE_SELECT.unpack(value))
         elif offset == _LAST_COMMAND_WORD:
             command = PACKET.unpack(self.register(COMMAND))
@@ -55,6 +63,11 @@ class Tables:
                 self.entries[table].pop(index, None)
                 self.mapping_version += 1
             self._cleared -= self._fencing
+
+    def sender(self, mac: bytes, peer_qpn: int) -> int | None:
+        """The QP that sends to this peer, if just one does."""
+        live = [index for index in self._senders.get((mac, peer_qpn), ()) if index in self.qps]
+        return live[0] if len(live) == 1 else None
 
     def is_ending(self, index: int) -> bool:
         return index not in self.qps or (QP, index) in self._cleared
@@ -74,9 +87,8 @@ class Tables:
         return (page["frame"] << tables.PAGE_BITS) + (va & (1 << bits) - 1)
 
     def _write_table(self, table: int, index: int) -> None:
-        data, more = self.register(TABLE_DATA), self.register(TABLE_MORE)
-        for offset in range(TABLE_DATA.offset, TABLE_WRITE.offset, 4):
-            self._words.pop(offset, None)
+        data, more = int.from_bytes(self._data, "little"), self._words.pop(TABLE_MORE.offset, 0)
+        self._data = bytearray(len(self._data))
         layout = tables.TABLES[table - 1] if 0 < table <= len(tables.TABLES) else None
         if layout in _KEPT:
             for at in range(index, index + more + 1):
@@ -87,9 +99,10 @@ class Tables:
             self._cleared.add((table, index))
             return
         self._cleared.discard((table, index))
-        self.entries[table][index] = entry
+        former, self.entries[table][index] = self.entries[table].get(index), entry
         if table is QP_PATH:
-            self.by_peer[entry["peer_mac"].to_bytes(6), entry["peer_qpn"]] = index
+            self._senders[_peer(former or entry)].discard(index)
+            self._senders[_peer(entry)].add(index)
         elif table is QP_START:
             for listener in self.on_start:
                 listener(index, entry)

@@ -48,12 +48,12 @@ class QpSetup(Section):
     peer_qpn: Number = Field(ge=0, lt=1 << 24)
     peer_mac: Mac
     peer_ip: Ip
-    start_psn: Number = Field(0, ge=0, lt=1 << 24)
+    start_psn: Number = Field(default=0, ge=0, lt=1 << 24)
     mtu: Mtu = 4096
-    mpr: Number = Field(4, ge=1, le=32)
-    max_wimm: Number = Field(32, ge=1, le=1024)
-    first_rqmsn: Number = Field(1, ge=0, lt=1 << 16)
-    p_key: Number = Field(0xFFFF, ge=0, lt=1 << 16)
+    mpr: Number = Field(default=4, ge=1, le=32)
+    max_wimm: Number = Field(default=32, ge=1, le=1024)
+    first_rqmsn: Number = Field(default=1, ge=0, lt=1 << 16)
+    p_key: Number = Field(default=0xFFFF, ge=0, lt=1 << 16)
     immediates: Annotated[Literal["flags", "completions"], AnyCase] = "flags"
     placement: Annotated[Literal["direct", "ordered"], AnyCase] = "direct"
 

@@ -169,7 +169,7 @@ def _fit(flows: list[FlowPlan], nic: NicConfig) -> tuple[list[FlowPlan], list[st
         qps.update({flow.src: flow.count, flow.dst: flow.count})
         ordered[flow.dst] += flow.count * (flow.placement == "ordered")
     _check_room(max(qps.values()), max(ordered.values()), nic)
-    fitted, notes = [], {}
+    fitted, notes = [], []
     for plan in flows:
         flow = plan.settings
         both = max(qps[flow.src], qps[flow.dst])
@@ -183,11 +183,11 @@ def _fit(flows: list[FlowPlan], nic: NicConfig) -> tuple[list[FlowPlan], list[st
         }
         for key, depth in depths.items():
             if depth != getattr(flow, key):
-                notes[f"{key} is {depth}, not {getattr(flow, key)}, to fit the NIC"] = None
+                notes.append(f"{key} is {depth}, not {getattr(flow, key)}, to fit the NIC")
         fitted += [
             FlowPlan(flow.model_copy(update=depths), plan.size, plan.file, plan.mtu)
         ] * flow.count
-    return fitted, list(notes)
+    return fitted, list(dict.fromkeys(notes))
 
 
 def _check_room(qps: int, ordered: int, nic: NicConfig) -> None:

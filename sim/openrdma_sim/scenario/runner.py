@@ -109,11 +109,11 @@ def _record(cluster: Cluster, flows: list[Traffic], output: Output) -> None:
         flow.sink = output.appender(f"flow{n}.bin")
 
 
-def _patience_us(scenario: Scenario, outages: list[Outage]) -> float:
+def _patience_us(cluster: Cluster, scenario: Scenario, outages: list[Outage]) -> float:
     """Waiting for a fault to end, or for a flow to start, is not a hang."""
     faults = sum(outage.end - outage.start for outage in outages if outage.end != NEVER) / US
     start = max(flow.settings.start_us for flow in scenario.flows)
-    return scenario.document.watchdog_us + faults + start
+    return (scenario.document.watchdog_us or cluster.patience_us) + faults + start
 
 
 def _simulate(
@@ -141,7 +141,7 @@ def _simulate(
         return not waiting
 
     with noting_faults(errors):
-        cluster.run_until(ended, _patience_us(scenario, outages))
+        cluster.run_until(ended, _patience_us(cluster, scenario, outages))
     cycles, seconds = (kernel.now - measures.origin) // cycle, time.perf_counter() - began
     counters: list[dict[str, int]] = [{} for _ in cluster.nodes]
     with noting_faults(errors):

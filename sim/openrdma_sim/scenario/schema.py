@@ -7,7 +7,6 @@ from pydantic import AfterValidator, BeforeValidator, Field, create_model
 
 from openrdma.abi.config import NicConfig
 
-from ..world.cluster import PATIENCE_US
 from ..world.settings import (
     AnyCase,
     FabricSettings,
@@ -34,7 +33,7 @@ Listed = BeforeValidator(lambda value: [value] if isinstance(value, dict | str) 
 
 
 class _Clocked(Section):
-    clock_mhz: float = Field(250, ge=10, le=2000)
+    clock_mhz: float = Field(default=250, ge=10, le=2000)
 
     def nic_config(self) -> NicConfig:
         return NicConfig(**self.model_dump(exclude={"clock_mhz"}))
@@ -51,34 +50,34 @@ class Host(HostSettings):
 
 
 class Flow(Section):
-    src: Whole = Field(0, ge=0)
-    dst: Whole = Field(1, ge=0)
-    bytes: Size | None = Field(None, ge=0, le=MAX_FLOW_BYTES)
+    src: Whole = Field(default=0, ge=0)
+    dst: Whole = Field(default=1, ge=0)
+    bytes: Size | None = Field(default=None, ge=0, le=MAX_FLOW_BYTES)
     file: str | None = None
-    message: Size = Field(64 << 10, ge=1, le=MAX_FLOW_BYTES)
-    signal_every: Whole = Field(1, ge=1)
+    message: Size = Field(default=64 << 10, ge=1, le=MAX_FLOW_BYTES)
+    signal_every: Whole = Field(default=1, ge=1)
     mtu: Mtu | None = None
-    queue_depth: Whole = Field(256, ge=2, le=1 << 15)
-    mpr: Whole = Field(4, ge=1, le=32)
-    max_wimm: Whole = Field(32, ge=1, le=1024)
-    start_psn: Whole = Field(0, ge=0, lt=1 << 24)
-    src_offset: Size = Field(0, ge=0, lt=2 << 20)
-    dst_offset: Size = Field(0, ge=0, lt=2 << 20)
+    queue_depth: Whole = Field(default=256, ge=2, le=1 << 15)
+    mpr: Whole = Field(default=4, ge=1, le=32)
+    max_wimm: Whole = Field(default=32, ge=1, le=1024)
+    start_psn: Whole = Field(default=0, ge=0, lt=1 << 24)
+    src_offset: Size = Field(default=0, ge=0, lt=2 << 20)
+    dst_offset: Size = Field(default=0, ge=0, lt=2 << 20)
     spray: bool = True
     placement: Annotated[Literal["direct", "ordered"], AnyCase] = "direct"
     envelope: Annotated[Literal["ipv4", "ipv6", "srv6"], AnyCase] = "ipv4"
     congestion: Annotated[Literal["nscc", "fixed"], AnyCase] = "nscc"
-    window: Whole = Field(48, ge=1, le=4000)
-    evs: Whole = Field(128, ge=1, le=256)
-    slots: Whole | None = Field(None, ge=1)
+    window: Whole = Field(default=48, ge=1, le=4000)
+    evs: Whole = Field(default=128, ge=1, le=256)
+    slots: Whole | None = Field(default=None, ge=1)
     start_us: Microseconds = 0
-    count: Whole = Field(1, ge=1, le=1 << 16)
+    count: Whole = Field(default=1, ge=1, le=1 << 16)
 
 
 class Document(Section):
     description: str = ""
-    seed: Whole = Field(1, ge=0, lt=1 << 63)
-    watchdog_us: float = Field(PATIENCE_US, ge=1, le=10_000_000)
+    seed: Whole = Field(default=1, ge=0, lt=1 << 63)
+    watchdog_us: float | None = Field(default=None, ge=1, le=10_000_000)
     nic: NicSettings = Field(default_factory=NicSettings)
     host: Host = Host()
     fabric: FabricSettings = FabricSettings()

@@ -23,8 +23,6 @@ from .switch import wire_time
 
 BackendChoice = str | nics.BackendFactory
 
-PATIENCE_US = 50_000
-
 _LOCATOR = "fc00::/32"
 _FULL_FRAME = 4166
 _SACK_DELAY_NS = 165
@@ -101,6 +99,11 @@ class Cluster:
     def base_rtt_ns(self) -> int:
         return base_rtt_ns(self.fabric.settings, self.host)
 
+    @property
+    def patience_us(self) -> float:
+        """Longer than the driver's default retries take, so that a silent peer is named as such."""
+        return (1000 * max(self.base_rtt_ns, 10_000) + 20 * self.host.cpu_latency_ns) * NS / US
+
     def paths(self, peer: Node, envelope: Envelope = Envelope.IPV4, **options: Any) -> Paths:
         """Paths to a peer. Where the fabric lets a sender choose, they cover it evenly."""
         fabric, ports = self.fabric.settings, self.config.ports
@@ -143,16 +146,17 @@ class Cluster:
                 node.cpu.pauses.append(outage)
         return outage
 
-    def run(self, *threads: Thread, patience_us: float = PATIENCE_US) -> None:
+    def run(self, *threads: Thread, patience_us: float | None = None) -> None:
         """Until these threads have ended; without any, until all have."""
         if threads:
             self.run_until(lambda: all(thread.done for thread in threads), patience_us)
         else:
             self.run_until(lambda: not any(node.gpu.running for node in self.nodes), patience_us)
 
-    def run_until(self, done: Callable[[], object], patience_us: float = PATIENCE_US) -> None:
+    def run_until(self, done: Callable[[], object], patience_us: float | None = None) -> None:
         """Raises `NoProgress` if no packet reaches memory for `patience_us`."""
-        watchdog.wait(self.kernel, done, self._placed_packets, round(patience_us * US))
+        patience = round((patience_us or self.patience_us) * US)
+        watchdog.wait(self.kernel, done, self._placed_packets, patience)
 
     def run_for(self, us: float) -> None:
         self.kernel.run_to(self.kernel.now + round(us * US))

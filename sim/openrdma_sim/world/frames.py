@@ -63,6 +63,17 @@ class Headers:
         return frame[ip + 2 : ip + 4] + frame[ip + 8 : self.bth - 4]
 
     @property
+    def destination(self) -> bytes:
+        """The MAC address, then the inner IP address."""
+        udp = self.bth - wire.UDP.size
+        return self.frame[:6] + self.frame[udp - (4 if self.is_ipv4 else 16) : udp]
+
+    def matches(self, p_key: int) -> bool:
+        """Whether a QP with this P_Key takes the packet's version and P_Key."""
+        flags, own = struct.unpack_from(">BH", self.frame, self.bth + 1)
+        return not flags & 0xF and not (own ^ p_key) & 0x7FFF and own | p_key > 0x7FFF
+
+    @property
     def after_bth(self) -> bytes:
         return self.frame[self.bth + wire.BTH.size : self.end - wire.ICRC_BYTES]
 
@@ -112,7 +123,7 @@ def peek(frame: bytes) -> Headers | None:
             protocol, udp = frame[ip + 6], ip + _IPV6_BYTES
             end = udp + (frame[ip + 4] << 8 | frame[ip + 5])
         # Any UDP port passes, because the NIC's is configurable.
-        if protocol != 17 or frame[udp + 8] < 0xC0:
+        if protocol != Protocol.UDP or frame[udp + 8] < 0xC0:
             return None
         return Headers(frame, outer, ip, udp, end)
     except (IndexError, struct.error):

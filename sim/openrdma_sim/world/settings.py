@@ -53,11 +53,11 @@ class HostSettings(Section):
 
 
 class FabricSettings(Section):
-    nodes: Whole = Field(2, ge=1, le=256)
+    nodes: Whole = Field(default=2, ge=1, le=256)
     link_gbps: Gbps = 100
-    paths: Whole = Field(8, ge=1, le=256)
+    paths: Whole = Field(default=8, ge=1, le=256)
     path_gbps: Gbps | None = None
-    queue: Size = Field(256 << 10, ge=8 << 10, le=1 << 30)
+    queue: Size = Field(default=256 << 10, ge=8 << 10, le=1 << 30)
     latency_ns: Nanoseconds = 2000
     skew_ns: Nanoseconds = 2000
     loss: Chance = 0.0
@@ -72,9 +72,9 @@ class Fault(Section):
     """Without `node`, a fault on a path or port holds for every node, in both directions."""
 
     kind: Annotated[Literal["down", "slow", "lossy", "pause"], AnyCase] = "down"
-    path: Whole | None = Field(None, ge=0)
-    port: Whole | None = Field(None, ge=0)
-    node: Whole | None = Field(None, ge=0)
+    path: Whole | None = Field(default=None, ge=0)
+    port: Whole | None = Field(default=None, ge=0)
+    node: Whole | None = Field(default=None, ge=0)
     at_us: Microseconds = 0
     until_us: Microseconds | None = None
     gbps: Gbps | None = None

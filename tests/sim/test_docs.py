@@ -1,0 +1,36 @@
+"""The examples in the pages on simulation work, and show the true defaults."""
+
+import re
+from pathlib import Path
+
+from openrdma_sim.replay import load_setup
+from openrdma_sim.scenario import built_ins, load
+
+DOCS = Path(__file__).parents[2] / "docs"
+
+
+def examples(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", (DOCS / page).read_text("utf-8"), re.DOTALL)
+
+
+def test_the_python_example_delivers_its_bytes():
+    names = {}
+    exec(*examples("simulation.md", "python"), names)
+    assert names["consumer"].result == b"hello"
+
+
+def test_the_scenario_shown_is_the_default_one(tmp_path):
+    (tmp_path / "shown").write_text(examples("scenarios.md", "toml")[0])
+    (tmp_path / "least").write_text('[[flow]]\nbytes = "1 MiB"\nmtu = 4096')
+    shown, least = (load(tmp_path / name).document for name in ("shown", "least"))
+    assert shown.model_dump(exclude={"fault"}) == least.model_dump(exclude={"fault"})
+
+
+def test_the_replay_setup_shown_loads(tmp_path):
+    (tmp_path / "setup").write_text(examples("scenarios.md", "toml")[1])
+    assert load_setup(tmp_path / "setup").region[0].va == 0x1111222233334000
+
+
+def test_every_built_in_is_described():
+    page = (DOCS / "scenarios.md").read_text("utf-8")
+    assert [name for name in built_ins() if f"`{name}`" not in page] == []
