@@ -3,6 +3,7 @@
 import json
 import os
 import random
+from collections import Counter
 from collections.abc import Callable, Iterable
 from typing import Any, Self
 
@@ -21,6 +22,7 @@ from .handshake import RuleBroken
 from .runner import SETUP_VARIABLE
 from .streams import Beat, Fields, Mismatch, Sink, Source, Stream
 
+_CYCLE_PS = Board().cycle_ps
 _RESET_CYCLES = 4
 _PATIENCE = 5000
 _QUIET_CYCLES = 100
@@ -41,7 +43,7 @@ class Bench:
         """The model's copy of what `write_table` has written."""
         self.cycle = 0
         """Since the simulator started: in the waves, this is the time over the clock's period."""
-        self.each_cycle: list[Callable[[], None]] = []
+        self._each_cycle: list[Callable[[], None]] = []
         self._pins = [Pin(*pin) for pin in setup["pins"]]
         self._streams: list[Stream] = []
         self._edge = RisingEdge(dut.clk)
@@ -54,7 +56,7 @@ class Bench:
             if pin.is_input:
                 dut[pin.name].value = 0
         dut.rst.value = 1
-        Clock(dut.clk, Board().cycle_ps, "ps", "gpi").start()
+        Clock(dut.clk, _CYCLE_PS, "ps", "gpi").start()
         await bench.wait(_RESET_CYCLES)
         dut.rst.value = 0
         if any(pin.path == "tables.clearing" for pin in bench._pins):
@@ -71,6 +73,14 @@ class Bench:
         self._streams.append(sink)
         return sink
 
+    def counters(self) -> Counter[str]:
+        """Adds up the pulses of the block's `counts` from now on."""
+        totals: Counter[str] = Counter()
+        pins = [pin for pin in self._pins if pin.path.startswith("counts.")]
+        pulses = {pin.path.removeprefix("counts."): self.dut[pin.name] for pin in pins}
+        self._each_cycle.append(lambda: totals.update(n for n, s in pulses.items() if s.value))
+        return totals
+
     def set(self, **pins: int) -> None:
         for name, value in pins.items():
             self.dut[name].value = value
@@ -78,13 +88,13 @@ class Bench:
     async def wait(self, cycles: int = 1) -> None:
         for _ in range(cycles):
             await self._edge
-            self.cycle = int(get_sim_time("ps")) // Board().cycle_ps
+            self.cycle = int(get_sim_time()) // _CYCLE_PS
             try:
                 for stream in self._streams:
                     stream.edge(self.cycle)
             except RuleBroken as broken:
                 raise RuleBroken(f"cycle {self.cycle}: {broken}") from None
-            for action in self.each_cycle:
+            for action in self._each_cycle:
                 action()
 
     async def until(self, done: Callable[[], object], what: str) -> None:

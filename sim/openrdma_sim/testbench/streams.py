@@ -2,8 +2,11 @@
 
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from enum import Enum
 from typing import Any
+
+from openrdma.abi.layout import Header
 
 from ..tools.design import Pin
 from .handshake import Handshake
@@ -21,7 +24,7 @@ def flatten(fields: Fields, prefix: str = "") -> Iterator[tuple[str, int]]:
         if isinstance(value, Mapping):
             yield from flatten(value, f"{prefix}{name}.")
         else:
-            yield prefix + name, int(value)
+            yield prefix + name, int(value.value if isinstance(value, Enum) else value)
 
 
 @dataclass(frozen=True)
@@ -33,6 +36,17 @@ class Beat:
 
     def __getitem__(self, name: str) -> int:
         return self.fields[name]
+
+    def with_headers(self, field: str, *headers: Header) -> "Beat":
+        """Adds the fields of the headers that `field` holds in lane order, such as `seth.m`."""
+        raw = self[field].to_bytes(
+            self[field].bit_length() + sum(h.size for h in headers), "little"
+        )
+        fields = dict(self.fields)
+        for header in headers:
+            fields.update(flatten({header.name: header.decode(raw)}))
+            raw = raw[header.size :]
+        return replace(self, fields=fields)
 
     def check(self, expected: Fields) -> None:
         """Fields that `expected` leaves out may be anything."""
