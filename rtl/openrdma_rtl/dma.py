@@ -87,11 +87,12 @@ class DmaWriter(wiring.Component):
         m.d.comb += [flags.ready.eq(free(o) & flag), records.ready.eq(free(o) & ~flag)]
         store = named(m, "store", STORE(Mux(flag, flags.p, records.p)))
         # A word is written if its number differs from the address's only below the size.
-        ignored = below(store.size_bits, log2(lanes))
+        ignored = named(m, "ignored", below(store.size_bits, log2(lanes)))
         words = [((store.address[: log2(lanes)] ^ at) & ~ignored) == 0 for at in range(0, lanes, 4)]
+        strb = spread(named(m, "words", Cat(words)), 4)
         with m.If(free(o)):
             m.d.sync += o.valid.eq(flags.valid | records.valid)
             m.d.sync += assign(
-                o.p, store, id=Mux(flag, AxiId.FLAG, AxiId.RECORD), strb=spread(Cat(words), 4)
+                o.p, store, id=Mux(flag, AxiId.FLAG, AxiId.RECORD), strb=strb
             )
         return o

@@ -5,10 +5,12 @@ tables, and cannot name ports our way. So this drives its back end directly, and
 pinned.
 """
 
+import gc
 import re
 import subprocess
 import sys
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -80,6 +82,17 @@ class _ModuleEmitter(backend.ModuleEmitter):
             super().emit_memory(index, cell)
 
 
+@contextmanager
+def _without_gc() -> Iterator[None]:
+    """Elaboration makes millions of objects and frees few, so collecting doubles its time."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.enable()
+
+
+@_without_gc()
 def rtlil(component: wiring.Component, name: str) -> str:
     """Memories that start as zeros carry no initial contents."""
     fragment = Fragment.get(component, None)

@@ -65,7 +65,7 @@ def accumulate(m: Module, p: Pipeline) -> None:
     def before(distance: Expr) -> Expr:
         inside = below(distance[: log2(words) + 1], words + 1)
         whole = Mux(distance[-1], 0, Mux(distance[log2(words) + 1 :].any(), -1, inside))
-        return spread(whole[: words + 1], 4)[2 : 2 + lanes]
+        return whole[: words + 1]
 
     p.closes = (p.to_end > 0) & (p.to_end <= words)
     p.open = p.to_end > 0
@@ -74,7 +74,7 @@ def accumulate(m: Module, p: Pipeline) -> None:
     p.nibble = Cat(p.ipv6 & at(n, (0,)) for n in range(lanes))
     p.step()
     nibbles = Cat(Cat(bit.replicate(4), C(0, 4)) for bit in p.nibble)
-    p.invariant = p.data & spread(p.covered) | spread(p.ones) | nibbles
+    p.invariant = p.data & spread(p.covered, 32)[16:][: 8 * lanes] | spread(p.ones) | nibbles
     p.step()
     columns = [1]
     for _ in range(8 * lanes):

@@ -70,7 +70,7 @@ class Faults(wiring.Component):
         drain(m, *notices)
         with m.FSM():
             with m.State("CHOOSE"):
-                chosen = lowest(Cat(source.valid for source in sources))
+                chosen = named(m, "chosen", lowest(Cat(source.valid for source in sources)))
                 payloads = [Mux(chosen[n], source.p, 0) for n, source in enumerate(sources)]
                 m.d.sync += [grant.eq(chosen), fault.eq(any_of(payloads))]
                 with m.If(chosen.any()):

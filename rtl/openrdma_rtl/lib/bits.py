@@ -1,4 +1,8 @@
-"""Combinational helpers."""
+"""Combinational helpers.
+
+Amaranth copies an expression for each bit that is picked from it, so give the helpers that work
+bit by bit a signal.
+"""
 
 from collections.abc import Sequence
 from typing import Any

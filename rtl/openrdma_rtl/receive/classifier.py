@@ -138,7 +138,7 @@ class Classifier(wiring.Component):
     def _judge(self, m: Module, p: Pipeline) -> None:
         frame = p.frame
         kind, to_requester, count = Signal(ArrivalKind), Signal(), Signal(_COUNTS)
-        m.d.comb += count.rx_frames.eq(1)
+        m.d.comb += count.rx_frames.eq(p.valid)
         with m.If(frame.bad):
             m.d.comb += count.rx_bad_frames.eq(1)
         with m.Elif(frame.lost):

@@ -102,7 +102,8 @@ class Parser(wiring.Component):
         p.data, p.last, p.port, p.bad = beat.data, beat.last, beat.port, beat.bad
         p.first, p.number, p.lost = first, number, lost | beat.lost
         p.release = (beat.position + ~beat.lost)[:BUFFER_ADDRESS]
-        p.kept = encode(Cat(C(1, 1), beat.keep) & ~Cat(beat.keep, C(0, 1)))
+        p.keep_ends = Cat(C(1, 1), beat.keep) & ~Cat(beat.keep, C(0, 1))
+        p.kept = encode(p.keep_ends)
         p.latch("start", beat.position, first)
 
     def _envelope(self, p: Pipeline) -> None:

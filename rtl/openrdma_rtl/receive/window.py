@@ -6,7 +6,7 @@ from openrdma.abi import tables
 from openrdma.abi.config import NicConfig
 from openrdma.abi.tables import WINDOW_WORD
 
-from ..lib.bits import Expr, assign, count_ones, in_slice, log2, struct
+from ..lib.bits import Expr, assign, count_ones, in_slice, log2, named, struct
 from ..lib.ram import Ram
 from ..lib.table import depth, share_writes
 
@@ -75,7 +75,7 @@ class Window:
         m.d.comb += [self._writing.eq(1), self._after.arrived.eq(self.word.arrived & ~run)]
         m.d.sync += self.runs_on.eq(run[-1])
         for name, _ in _WORD:
-            bits = run if name == "arrived" else run & self.word[name]
+            bits = run if name == "arrived" else named(m, f"run_{name}", run & self.word[name])
             for half in (0, 1):
                 count = count_ones(bits.word_select(half, _HALF))
                 m.d.sync += self._halves[f"{name}{half}"].eq(count)
