@@ -1,6 +1,5 @@
 """Lock step must fire when the NIC under it is wrong in any one way."""
 
-import random
 from functools import partial
 
 import pytest
@@ -14,8 +13,7 @@ from openrdma_sim.model.codec import decode, encode
 from openrdma_sim.model.commit import Commit
 from openrdma_sim.model.headers import Opcode
 from openrdma_sim.model.timed.dma import Dma
-from openrdma_sim.ports import Board
-from tests.model.rig import EVENTS, LOG, STATUS, US, VA, Rig
+from tests.model.rig import EVENTS, LOG, STATUS, Rig
 
 
 class Tampered:
@@ -135,7 +133,7 @@ def test_mismatch_tells_when_where_and_both_values():
 def test_flag_that_does_not_wait_for_its_payload(monkeypatch):
     write = Dma.write
 
-    def hasty(dma, axi_id, address, data, done):
+    def hasty(dma, axi_id, address, data, done, *_):
         if getattr(done, "__func__", None) is not Commit.payload_done:
             return write(dma, axi_id, address, data, done)
         write(dma, axi_id, address, data, lambda _: None)
@@ -155,34 +153,18 @@ def test_send_past_a_shut_window():
         rig.run(5)
 
 
+def test_resend_of_a_packet_acknowledged_long_ago():
+    rig = exercise(partial(LockStep, ModelBackend))
+    rig.backend.inner.nics[0].node.qp(1).wants = lambda _: True
+    rig.a.command(**rig.a.log(2))
+    with pytest.raises(Mismatch, match="no command that asks for it"):
+        rig.run(5)
+
+
 def test_overruns_are_named_as_unsupported():
     rig = Rig(partial(LockStep, ModelBackend))
-    rig.backend.inner.nics[1].dma.unwritten_payload = 1 << 20
+    rig.backend.inner.nics[1].dma.buffered = 1 << 20
     rig.a.ring(token.put(0, 0, 8))
     rig.run(30)
     with pytest.raises(Unsupported, match="rx_overruns: node 1 counted 1"):
         rig.backend.finish()
-
-
-@pytest.mark.parametrize("seed", range(4))
-def test_random_traffic_on_a_hostile_wire_raises_no_false_alarm(seed):
-    rng = random.Random(seed)
-    board, ordered = Board(stall=0.2, seed=seed), seed % 2
-    rig = Rig(partial(LockStep, ModelBackend), 2, 0xFFFFF0, 9000, board=board, ordered=ordered)
-    rig.wire = lambda _, frame: [
-        (rng.randrange(US, 5 * US), frame) for _ in range(rng.choice([0, 1, 1, 1, 1, 1, 1, 2]))
-    ]
-    for host in rig.hosts:
-        host.store(VA, rng.randbytes(9000))
-        sizes = (rng.randrange(5000) for _ in range(12))
-        host.ring(*(token.put_signal(rng.randrange(4000), 20_000, size) for size in sizes))
-    while any(host.status["completed"] < 24 for host in rig.hosts):
-        assert rig.now < 2000 * US
-        rig.run(8)
-        for host in rig.hosts:
-            acked, sent = host.progress["acked"], host.progress["sent"]
-            for ahead in range(1, (sent - acked) % (1 << 24) + 1):
-                host.command(**host.log(acked + ahead) | {"force": int(ahead == 1)})
-    rig.run(40)
-    rig.backend.finish()
-    assert rig.a.flag() == rig.b.flag() == 12

@@ -316,3 +316,15 @@ def test_registers_refuse_bad_accesses_and_keep_time(make):
     assert [error for _, error in rig.a.answers[-5:]] == [True, True, False, True, False]
     assert rig.a.get(reg.TIME) == 13 * US // 128_000 - 1
     assert rig.a.get(reg.CAPACITIES["pages"]) == 256
+
+
+def test_releasing_the_ordered_pool_does_not_overrun_the_receive_buffer(make):
+    rig = make(ordered=1, mtu=4, cwnd=1 << 20)
+    rig.lose({0})
+    rig.a.ring(token.put(0, 0, 200_000))
+    rig.run(25)
+    resend(rig.a, 0)
+    rig.run(1)
+    rig.a.ring(token.put_signal(0, 0, 20_000))
+    rig.run(30)
+    assert (rig.b.flag(), rig.b.count("rx_overruns")) == (1, 0)

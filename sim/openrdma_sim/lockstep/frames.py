@@ -2,7 +2,7 @@
 
 from collections import defaultdict, deque
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TypeVar
 
 from openrdma.abi.causes import Cause
@@ -10,7 +10,7 @@ from openrdma.abi.tables import HEALTH_WORD, Envelope
 
 from ..model.codec import DecodeError, Packet, decode
 from ..model.framer import Body, build_frame
-from ..model.headers import WRITES, Aeth, Opcode, Seth, Syndrome
+from ..model.headers import WRITES, Aeth, Neth, Opcode, Seth, Syndrome
 from ..model.serial import MASK_16, MASK_32, PSN_MASK
 from ..model.sprayer import Sprayer, ev_entry, health_index
 from ..model.tables import Entry
@@ -96,7 +96,12 @@ class Frames:
 
     def _check_write(self, seen: _Seen) -> None:
         life, packet = seen.life, seen.packet
-        send = claim(self.shadow, life, packet.bth.psn, packet.bth.rtx, "frame")
+
+        def took(ev: int) -> bool:
+            entropy = ev_entry(self.shadow.tables, seen.paths[0], ev).entropy
+            return packet.ev in (entropy, entropy & MASK_16)
+
+        send = claim(self.shadow, life, packet.bth.psn, packet.bth.rtx, "frame", took)
         what = f"{life} PSN {packet.bth.psn}"
         evs = self._check_request(what, seen, send)
         send.frame = evs, packet.timestamp
@@ -118,17 +123,21 @@ class Frames:
     def _next(self, life: Life, queue: deque[Owed[T]], is_it: Callable[[T], bool]) -> T | None:
         """The head of a stream, less what was dropped because no port was up."""
         mask = life.paths.now.port_mask
-        while len(queue) > 1 and not is_it(queue[0].item):
-            if not self.shadow.was_down(mask, queue[0].since):
+        while len(queue) > 1 and self.shadow.was_down(mask, queue[0].since):
+            if is_it(queue[0].item):
+                # Of two that are alike, either may be the one that was dropped.
+                for twin in (owed for owed in queue if is_it(owed.item)):
+                    twin.since = queue[0].since
                 break
             queue.popleft()
         return queue.popleft().item if queue else None
 
     def _reply(self, life: Life, packet: Packet) -> Body:
         def is_it(body: Body) -> bool:
-            if seth := body.headers.get("seth"):
-                return packet.seth is not None and _trigger(seth) == _trigger(packet.seth)
-            return packet.neth is not None and body.bth.psn == packet.bth.psn
+            return all(
+                _unaddressed(header) == _unaddressed(getattr(packet, name))
+                for name, header in body.headers.items()
+            )
 
         body = self._next(life, life.replies, is_it)
         if body is None:
@@ -142,7 +151,7 @@ class Frames:
 
         if aeth.syndrome != Syndrome.ACK:
             life.nak_at, life.nak_owed_at = self.shadow.now, None
-            refusal_is_next = life.acks and life.possible == {life.refusal}
+            refusal_is_next = life.acks and life.only_refused
             if not refusal_is_next and not any(is_it(owed.item) for owed in life.acks):
                 return self._untimed_nak(life, packet.bth.psn, aeth).body()
         ack = self._next(life, life.acks, is_it)
@@ -162,7 +171,7 @@ class Frames:
         if aeth.syndrome not in syndromes or not life.naks_allowed:
             raise Mismatch(f"{life} NAK", "no cause for it", f"syndrome {aeth.syndrome:#x}")
         life.naks_allowed -= 1
-        if life.possible == {life.refusal}:
+        if life.only_refused:
             low = high = window.cack
         else:
             refused = Cause.ACCESS_VIOLATION in causes
@@ -217,5 +226,5 @@ class Frames:
         return self._by_entropy[key]
 
 
-def _trigger(seth: Seth) -> tuple[int, ...]:
-    return seth.cack_psn, seth.pr, seth.ack_psn_offset, seth.entropy
+def _unaddressed(header: object) -> object:
+    return replace(header, spdcid=0, dpdcid=0) if isinstance(header, Seth | Neth) else header

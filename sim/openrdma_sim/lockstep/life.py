@@ -17,10 +17,11 @@ from ..model.framer import Body
 from ..model.headers import Syndrome
 from ..model.qp import Qp
 from ..model.requester import Event
+from ..model.scoreboard import Scoreboard
 from ..model.tables import Tables
 from ..model.translation import locate
 from ..model.work import Ack, Completion, Flag, Place, Store, Work
-from .history import History, Owed
+from .history import PIPELINE_PS, History, Owed
 from .mismatch import Mismatch
 
 
@@ -79,7 +80,8 @@ class Life:
         self.waiting_tokens = 0
         self.token_refused = False
         self.start_cwnd = qp.requester.cwnd
-        self.changed_at = self.feedback_at = now()
+        self.changed_at = now()
+        self._scoreboards: deque[tuple[int, Scoreboard]] = deque()
         self.possible: set[Cause] = set()
         self.doomed_at: int | None = None
         self.refusal = self.shown = Cause.NONE
@@ -111,9 +113,14 @@ class Life:
         self.qp.replaced = True
 
     @property
+    def only_refused(self) -> bool:
+        """The one error that it can have is the request that the model refused."""
+        return self.possible == {self.refusal}
+
+    @property
     def cut_short(self) -> bool:
         """It stopped at a point in its arrivals that the ports do not show."""
-        return not self.qp.alive or self.shown not in (Cause.NONE, self.refusal)
+        return not self.qp.alive or (bool(self.shown) and not self.only_refused)
 
     def doom(self, cause: Cause) -> None:
         """The QP must stop, for this cause if for no earlier one."""
@@ -130,6 +137,16 @@ class Life:
         if not self.shown:
             self.shown = self.qp.error = Cause(cause)
             self.changed_at = self.now()
+
+    def remember_scoreboard(self) -> None:
+        """Call before feedback, which the NIC may take later than the shadow."""
+        self._scoreboards.append((self.now(), copy(self.qp.requester.scoreboard)))
+        while self._scoreboards[0][0] < self.now() - PIPELINE_PS:
+            self._scoreboards.popleft()
+
+    def needed_lately(self, resend: Descriptor) -> bool:
+        recent = (board for until, board in self._scoreboards if until >= self.now() - PIPELINE_PS)
+        return any(board.needs(resend.psn, bool(resend.force)) for board in recent)
 
     def widen_gate(self) -> None:
         """The NIC may act on older feedback, so only the widest windows bind it."""

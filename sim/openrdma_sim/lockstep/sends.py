@@ -1,5 +1,7 @@
 """Requests: each shows as a log record and as a frame, in either order."""
 
+from collections.abc import Callable
+
 from openrdma.abi.records import PACKET, PacketKind
 
 from ..model.context import Descriptor
@@ -7,14 +9,17 @@ from .life import Life, Send
 from .mismatch import Mismatch, same, same_bytes, same_fields
 from .shadow import Shadow
 
+TookEv = Callable[[int], bool]
+"""Whether what the NIC showed can have left on an EV index."""
 
-def claim(shadow: Shadow, life: Life, psn: int, resent: int, side: str) -> Send:
+
+def claim(shadow: Shadow, life: Life, psn: int, resent: int, side: str, took: TookEv) -> Send:
     """The write that the NIC has shown a "log" or a "frame" of."""
     for send in life.half_seen:
         same_packet = (send.descriptor.psn, send.descriptor.resent) == (psn, resent)
         if same_packet and getattr(send, side) is None and not _lost(shadow, life, send, side):
             return send
-    return _claim_resend(life, psn) if resent else _claim_first_send(shadow, life, psn)
+    return _claim_resend(life, psn, took) if resent else _claim_first_send(shadow, life, psn)
 
 
 def _lost(shadow: Shadow, life: Life, send: Send, side: str) -> bool:
@@ -35,15 +40,20 @@ def usable_ports(shadow: Shadow, life: Life, send: Send) -> int:
     return life.paths.now.port_mask
 
 
-def _claim_resend(life: Life, psn: int) -> Send:
-    asked = [
-        send for send in life.commands if send.descriptor.resent and send.descriptor.psn == psn
-    ]
+def _claim_resend(life: Life, psn: int, took: TookEv) -> Send:
+    asked = [s for s in life.commands if s.descriptor.resent and s.descriptor.psn == psn]
     if not asked:
         raise Mismatch(f"{life} resend", "no command that asks for it", f"PSN {psn}")
-    life.commands.remove(asked[0])
-    life.half_seen.append(asked[0])
-    return asked[0]
+    # Some were cancelled, and the path tells which was not.
+    pinned = [send for send in asked if send.descriptor.pinned and took(send.descriptor.ev)]
+    send = (pinned or [send for send in asked if not send.descriptor.pinned] or asked)[0]
+    at = life.commands.index(send)
+    # Commands keep their order, so earlier ones that are needless by now were cancelled.
+    life.commands[: at + 1] = [
+        other for other in life.commands[:at] if other in asked or life.qp.wants(other.descriptor)
+    ]
+    life.half_seen.append(send)
+    return send
 
 
 def _claim_first_send(shadow: Shadow, life: Life, psn: int) -> Send:
@@ -89,7 +99,7 @@ def check_log(shadow: Shadow, address: int, data: bytes) -> None:
     if life is None or len(data) != PACKET.size:
         raise Mismatch("record write", "none there", f"{len(data)} bytes at {address:#x}")
     same(f"{life} log address of PSN {record.psn}", life.qp.log_address(record.psn), address)
-    send = claim(shadow, life, record.psn, record.resent, "log")
+    send = claim(shadow, life, record.psn, record.resent, "log", lambda ev: ev == record.ev)
     expected = send.descriptor.log_record(record.ev, record.time)
     if expected != data:
         what = f"{life} PSN {record.psn} log"

@@ -152,8 +152,7 @@ class Shadow:
                 self.raw_sends.append(Send(self.now, command, None, reads))
         elif qp.sending and command.generation == qp.attrs.generation:
             life = self._life(qp)
-            # What has just made it needless may not have reached the NIC's scoreboard.
-            if qp.wants(command) or self.now - life.feedback_at < PIPELINE_PS:
+            if qp.wants(command) or life.needed_lately(command):
                 life.commands.append(self._send(life, command))
         waiting = sum(len(life.commands) for life in self.lives.values()) + len(self.raw_sends)
         self.commands_overflowed |= waiting > COMMAND_QUEUE
@@ -173,9 +172,10 @@ class Shadow:
 
     def _feedback(self, life: Life, packet: Packet) -> None:
         requester, seth = life.qp.requester, packet.seth
+        life.remember_scoreboard()
         outcome = requester.feedback(packet, self.clock.ticks(self.now))
         life.widen_gate()
-        life.changed_at = life.feedback_at = self.now
+        life.changed_at = self.now
         if outcome.cause:
             life.doom(outcome.cause)
         is_tail = seth and seth.pr and seth.ack_psn_offset & TAIL_PROBE

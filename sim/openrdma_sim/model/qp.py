@@ -57,7 +57,8 @@ class Qp:
         """Whether a probe or a resend is still to be sent."""
         if not self.sending or command.generation != self.attrs.generation:
             return False
-        return command.kind == PacketKind.PROBE or self.requester.needs(command)
+        board = self.requester.scoreboard
+        return command.kind == PacketKind.PROBE or board.needs(command.psn, bool(command.force))
 
     @property
     def status_address(self) -> int:

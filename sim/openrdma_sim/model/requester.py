@@ -101,11 +101,6 @@ class Requester:
         board = self.scoreboard
         board.sent = max(board.sent, unwrap(packet.psn, board.sent))
 
-    def needs(self, resend: Descriptor) -> bool:
-        psn = self.scoreboard.unwrap(resend.psn)
-        missing = bool(resend.force) or not self.scoreboard.has_arrived(psn)
-        return psn > self.scoreboard.acked and missing
-
     def resend(self, resend: Descriptor) -> None:
         """Software found a loss, unless a NACK has told of it already or only an ACK was lost."""
         psn = self.scoreboard.unwrap(resend.psn)

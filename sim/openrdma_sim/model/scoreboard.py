@@ -29,6 +29,11 @@ class Scoreboard:
     def has_arrived(self, psn: int) -> bool:
         return psn <= self.cack or bool(self.arrived >> psn - self.cack - 1 & 1)
 
+    def needs(self, wire_psn: int, force: bool) -> bool:
+        """Whether a resend is still of use. Only a transport ACK cancels a forced one."""
+        psn = self.unwrap(wire_psn)
+        return psn > self.acked and (force or not self.has_arrived(psn))
+
     def advance(self, cack: int) -> None:
         if cack > self.cack:
             self.arrived >>= cack - self.cack

@@ -28,8 +28,7 @@ class Dma:
         self._reads: deque[tuple[int, int, ReadDone]] = deque()
         self._writes: dict[int, deque[WriteDone]] = {axi_id: deque() for axi_id in AxiId}
         self._responded_at = 0
-        self.unwritten_payload = 0
-        """Bytes that wait for the write bus, and so still fill the receive buffer."""
+        self.buffered = 0
 
     def read(self, address: int, size: int, done: ReadDone) -> None:
         self._reads.append((address % self.beat_bytes, size, done))
@@ -41,16 +40,17 @@ class Dma:
         end = self._r.occupy(time, beats(lead, size, self.beat_bytes))
         self.agenda.at(end, self._respond, done, data[lead : lead + size], error)
 
-    def write(self, axi_id: AxiId, address: int, data: bytes, done: WriteDone) -> None:
+    def write(
+        self, axi_id: AxiId, address: int, data: bytes, done: WriteDone, buffered: int = 0
+    ) -> None:
+        """Until its last beat, the write keeps `buffered` bytes of the receive buffer."""
         end = self._w.occupy(self.agenda.now, beats(address, len(data), self.beat_bytes))
         self._writes[axi_id].append(done)
-        if axi_id == AxiId.PAYLOAD:
-            self.unwritten_payload += len(data)
-        self.agenda.at(end, self._written, axi_id, address, data)
+        self.buffered += buffered
+        self.agenda.at(end, self._written, axi_id, address, data, buffered)
 
-    def _written(self, axi_id: AxiId, address: int, data: bytes) -> None:
-        if axi_id == AxiId.PAYLOAD:
-            self.unwritten_payload -= len(data)
+    def _written(self, axi_id: AxiId, address: int, data: bytes, buffered: int) -> None:
+        self.buffered -= buffered
         self.outputs.dma_write(self.agenda.now, axi_id, address, data)
 
     def write_done(self, time: int, axi_id: int, error: bool) -> None:

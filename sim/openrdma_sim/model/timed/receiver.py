@@ -25,7 +25,7 @@ class Receiver:
 
     def frame(self, port: int, frame: bytes, bad: bool) -> None:
         self.counters["rx_frames"] += 1
-        if not bad and self.dma.unwritten_payload + len(frame) > self.node.config.rx_buffer_bytes:
+        if not bad and self.dma.buffered + len(frame) > self.node.config.rx_buffer_bytes:
             self.counters["rx_overruns"] += 1
             return
         parsed = Drop.BAD_FRAME if bad else parse(frame, self.node.settings)
@@ -90,7 +90,9 @@ class Receiver:
         if address is None:
             return Cause.DMA_WRITE
         if isinstance(store, Place):
-            self.dma.write(AxiId.PAYLOAD, address, store.data, self.commit.payload_done)
+            # An ordered QP's payload waits in its own pages of the pool.
+            buffered = 0 if qp and qp.attrs.ordered else len(store.data)
+            self.dma.write(AxiId.PAYLOAD, address, store.data, self.commit.payload_done, buffered)
         else:
             self.counters["flags"] += qp is not None
             self.dma.write(AxiId.FLAG, address, store.data, self.commit.flag_done)
