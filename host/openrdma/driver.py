@@ -15,10 +15,10 @@ from .errors import ArgumentError, CapacityError, DriverError, check_aligned, ch
 from .frames.endpoint import Endpoint
 from .frames.port import DRIVER_PD
 from .frames.service import FrameService
+from .lineage import Lineage
 from .memory import PAGE_BYTES, Access, ProtectionDomain, Region
-from .qp import LARGEST_WINDOW, Context, Lineage, QueuePair
+from .qp import Context, QueuePair
 from .recovery.policy import PolicyFactory
-from .recovery.progress import PSN_MASK
 from .recovery.selective import SelectiveRepeat
 from .resources import Resources
 from .rings import CompletionRing
@@ -133,7 +133,7 @@ class Driver:
             check_aligned("status_line", status_line, STATUS_LINE.size)
         if attributes.mtu > self.config.mtu:
             raise CapacityError("mtu", f"an MTU of {attributes.mtu} is above {self.config.mtu}")
-        qpn = self._new_qpn() if qpn is None else self._check_qpn(qpn, attributes.start_psn)
+        qpn = self._new_qpn() if qpn is None else self._check_qpn(qpn)
         lineage = self._lineages[qpn % self.config.qps]
         qp = QueuePair(self._shared, pd, qpn, status_line, attributes, lineage, self._catch_up)
         self._qps.fill(qp.index, qp)
@@ -242,26 +242,16 @@ class Driver:
             self._completions.append(Completion(qpn, entry["immediate"], entry["length"]))
 
     def _new_qpn(self) -> int:
-        """The upper bits change with each life, and are never 0: the lowest numbers are special."""
-        index, size = self._qps.vacancy(), self.config.qps
-        upper = (self._lineages[index].generation - 1) % (PSN_MASK // size) + 1
-        return upper * size + index
+        index = self._qps.vacancy()
+        return self._lineages[index].next_qpn(index, self.config.qps, self.settings.seed)
 
-    def _check_qpn(self, qpn: int, start_psn: int | None) -> int:
+    def _check_qpn(self, qpn: int) -> int:
         check_bits("qpn", qpn, 24)
         index = qpn % self.config.qps
         if holder := self._qps.holders.get(index):
             raise ArgumentError(
                 f"QP {qpn:#x} needs the table entry that QP {holder.qpn:#x} holds: choose numbers "
                 f"that differ modulo {self.config.qps}, or raise the NIC setting `qps`"
-            )
-        past = self._lineages[index]
-        if start_psn is None or past.last_psn is None or past.last_qpn != qpn:
-            return qpn
-        if not LARGEST_WINDOW < start_psn - past.last_psn & PSN_MASK <= PSN_MASK >> 1:
-            raise ArgumentError(
-                f"start_psn must be more than {LARGEST_WINDOW} past {past.last_psn}, where QP "
-                f"{qpn:#x} last ended, or its old packets could be accepted"
             )
         return qpn
 

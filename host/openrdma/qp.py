@@ -6,25 +6,22 @@ from dataclasses import dataclass
 from enum import IntEnum
 
 from .abi.causes import Cause
-from .abi.tables import MPR_PACKETS, QP, QP_START, QpState
+from .abi.tables import QP, QP_START, QpState
 from .abi.token import DOORBELL_WINDOW, STATUS_LINE
 from .contexts import Binding
 from .control import DEFAULT_TIMEOUT_NS, WORD_MASK
 from .errors import ArgumentError, DriverError, QpError
+from .lineage import Lineage
 from .memory import ProtectionDomain, Region
 from .paths.entropy import Paths
 from .paths.profiles import Profile
 from .posting import Poster, Work
-from .recovery.policy import Limits
 from .recovery.progress import PSN_MASK, Progress
 from .recovery.requester import RecoveryStats, Requester
 from .resources import QpSlices, Resources
-from .settings import MAX_MPR, RETRY_FOREVER, PeerInfo, QpAttributes
-from .tuning import PROGRESS_INTERVAL_NS, nominal_size
-
-LARGEST_WINDOW = MAX_MPR * MPR_PACKETS
-_PSN_GAP = 4 * LARGEST_WINDOW
-"""Past the last published PSN: covers those not yet published, and any peer's window."""
+from .settings import PeerInfo, QpAttributes
+from .terms import Terms
+from .tuning import PROGRESS_INTERVAL_NS
 
 
 class State(IntEnum):
@@ -33,20 +30,6 @@ class State(IntEnum):
     RTR = QpState.RTR
     RTS = QpState.RTS
     ERROR = 4
-
-
-@dataclass
-class Lineage:
-    """What an entry of the QP table hands on from one life to the next."""
-
-    generation: int = 1
-    last_qpn: int | None = None
-    last_psn: int | None = None
-    """None until some life has reached RTS."""
-
-    @property
-    def next_psn(self) -> int:
-        return 0 if self.last_psn is None else self.last_psn + _PSN_GAP & PSN_MASK
 
 
 @dataclass(eq=False)
@@ -92,9 +75,10 @@ class QueuePair:
         self._lineage = lineage
         self._before_new_life = before_new_life
         self._state = State.RESET
-        self._peer: PeerInfo | None = None
         self._profile: Profile | None = None
         self._psn = lineage.next_psn if attributes.start_psn is None else attributes.start_psn
+        lineage.check_start(qpn, self._psn)
+        self._terms = Terms(attributes, self.info())  # Until there is a peer.
         with ExitStack() as cleanup:
             self._slices = QpSlices(shared, attributes, cleanup)
             self._poster = None
@@ -106,7 +90,7 @@ class QueuePair:
 
     @property
     def generation(self) -> int:
-        return self._lineage.generation & 0xFF
+        return self._lineage.generation
 
     @property
     def queue_depth(self) -> int:
@@ -133,7 +117,8 @@ class QueuePair:
         """The requester's state as the NIC last published it."""
         self._check_alive()
         before, messages = self._psn - 1 & PSN_MASK, self.attributes.start_messages
-        unstarted = Progress(before, before, before, self._cwnd, messages, messages, Cause.NONE)
+        cwnd = self._terms.cwnd(self.shared.tuning)
+        unstarted = Progress(before, before, before, cwnd, messages, messages, Cause.NONE)
         return self.shared.recovery.progress.read(self.index, self.generation) or unstarted
 
     def info(self) -> PeerInfo:
@@ -156,21 +141,20 @@ class QueuePair:
     def connect(self, peer: PeerInfo, paths: Paths | None = None) -> None:
         """From RESET or INIT to RTS. Call `Driver.flush` before the first doorbell."""
         self._meet(peer, paths or Paths())
-        self._start_sending(peer)
+        self._start_sending()
 
     def to_init(self) -> None:
         self._expect(State.RESET)
-        self._start(self.info())
-        self._enter(State.INIT, self.info())
+        self._start()
+        self._enter(State.INIT)
 
     def to_rtr(self, peer: PeerInfo, paths: Paths | None = None) -> None:
         self._meet(peer, paths or Paths())
-        self._enter(State.RTR, peer)
+        self._enter(State.RTR)
 
     def to_rts(self) -> None:
         self._expect(State.RTR)
-        assert self._peer is not None
-        self._start_sending(self._peer)
+        self._start_sending()
 
     def stop(self) -> None:
         """Puts the QP in ERROR, with the cause STOPPED."""
@@ -198,9 +182,10 @@ class QueuePair:
                 return progress.completed - messages & WORD_MASK <= WORD_MASK >> 1
             if progress != last:
                 last, since = progress, device.now_ns()
-            settle_ns = self.shared.settings.base_rtt_ns + self.shared.recovery.turn_ns
+            now = device.now_ns()
+            settle_ns = self.shared.settings.base_rtt_ns + self.shared.recovery.turn_ns(now)
             idle = progress.acked == progress.sent and progress.consumed == progress.completed
-            return idle and device.now_ns() - since > settle_ns + PROGRESS_INTERVAL_NS
+            return idle and now - since > settle_ns + PROGRESS_INTERVAL_NS
 
         self.shared.wait_until(drained, f"QP {self.qpn:#x} to drain", timeout_ns)
 
@@ -230,8 +215,8 @@ class QueuePair:
         shared.recovery.forget(self.index, self.generation)
         if self._poster:
             self._poster.restart()
-        lineage.generation += 1
-        self._state, self._peer, self._profile = State.RESET, None, None
+        lineage.lives += 1
+        self._state, self._profile = State.RESET, None
 
     def release(self) -> None:
         """The end of `Driver.destroy_qp`."""
@@ -257,14 +242,6 @@ class QueuePair:
         if self.contexts.get(context.index) is not context:
             raise ArgumentError(f"context {context.index} is destroyed, or not this QP's")
 
-    @property
-    def _cwnd(self) -> int:
-        fixed = self.attributes.window_packets * nominal_size(self._mtu(self._peer or self.info()))
-        return self.shared.tuning.max_cwnd if self.attributes.nscc else fixed
-
-    def _mtu(self, peer: PeerInfo) -> int:
-        return min(self.attributes.mtu, peer.mtu)
-
     def _cpu(self) -> Poster:
         if self._poster is None:
             raise DriverError(f"QP {self.qpn:#x} is the GPU's: create one without a status line")
@@ -286,29 +263,19 @@ class QueuePair:
     def _meet(self, peer: PeerInfo, paths: Paths) -> None:
         self._expect(State.RESET, State.INIT)
         self._profile = self.shared.profiles.acquire(self.index, peer, paths)
-        self._peer = peer
+        self._terms = Terms(self.attributes, peer)
         if self._state == State.INIT:
             # The peer's first PSN is part of QP_START, which only a QP in RESET takes.
             self.shared.control.write_entry(QP, self.index)
         self._slices.clear()
-        self._start(peer)
+        self._start()
         self._profile.attach(self.index, peer)
 
-    def _start(self, peer: PeerInfo) -> None:
-        self.shared.control.write_entry(
-            QP_START,
-            self.index,
-            sq_psn=self._psn,
-            rq_psn=peer.psn,
-            messages=self.attributes.start_messages,
-            rq_messages=peer.messages & PSN_MASK,
-            sq_rqmsn=self.attributes.start_rqmsn,
-            first_rqmsn=peer.rqmsn,
-            cwnd=self._cwnd,
-        )
+    def _start(self) -> None:
+        cwnd, fields = self._terms.cwnd(self.shared.tuning), self._terms.start_fields()
+        self.shared.control.write_entry(QP_START, self.index, sq_psn=self._psn, cwnd=cwnd, **fields)
 
-    def _enter(self, state: State, peer: PeerInfo) -> None:
-        attributes = self.attributes
+    def _enter(self, state: State) -> None:
         self._state = state
         self.shared.control.write_entry(
             QP,
@@ -317,43 +284,23 @@ class QueuePair:
             qpn=self.qpn,
             generation=self.generation,
             pd=self.pd.number,
-            p_key=attributes.p_key,
-            mtu=(self._mtu(peer) // 256).bit_length() - 1,
-            mpr=min(attributes.mpr, peer.mpr),
-            max_wimm=max(1, min(attributes.max_wimm, peer.max_wimm)),
-            mpr_dest=attributes.responder_mpr,
-            max_wimm_dest=attributes.responder_wimm,
-            flag_mode=attributes.flag_mode,
-            ordered=attributes.ordered,
-            trim_nack=attributes.trim_nack,
-            dynamic_mpr=attributes.dynamic_mpr and peer.dynamic_mpr,
-            nscc=attributes.nscc,
             status_line=self._status_line // STATUS_LINE.size,
+            **self._terms.qp_fields(),
             **self._slices.fields(),
         )
 
-    def _start_sending(self, peer: PeerInfo) -> None:
-        shared, attributes = self.shared, self.attributes
-        exponential = attributes.exponential_retries
-        limits = Limits(
-            timeout_ns=1024 << attributes.timeout,
-            linear_retries=attributes.linear_retries,
-            exponential_retries=None if exponential == RETRY_FOREVER else exponential,
-            base_rtt_ns=shared.settings.base_rtt_ns,
-            reorder_ns=shared.settings.hole_age_ns,
-            cpu_latency_ns=shared.settings.cpu_latency_ns,
+    def _start_sending(self) -> None:
+        shared = self.shared
+        requester = Requester(
+            index=self.index,
+            generation=self.generation,
+            mtu=self._terms.mtu,
+            first_psn=self._psn,
+            log=self._slices.log,
+            profile=self.profile,
+            policy=shared.policy(self._terms.limits(shared.settings)),
+            commands=shared.commands,
+            stats=self.stats,
         )
-        self._enter(State.RTS, peer)
-        shared.recovery.add(
-            Requester(
-                index=self.index,
-                generation=self.generation,
-                mtu=self._mtu(peer),
-                first_psn=self._psn,
-                log=self._slices.log,
-                profile=self.profile,
-                policy=shared.policy(limits),
-                commands=shared.commands,
-                stats=self.stats,
-            )
-        )
+        shared.recovery.add(requester)
+        self._enter(State.RTS)

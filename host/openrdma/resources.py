@@ -34,7 +34,7 @@ class Resources:
         self.control = control
         self.settings = settings
         self.policy = policy
-        self._poll = poll
+        self.poll = poll
         self.tuning = Tuning(config, settings, control.device.clock_mhz)
         self._write_registers()
         self.pages = PageTable(control)
@@ -56,7 +56,7 @@ class Resources:
         """Blocks, and keeps recovery going meanwhile."""
 
         def poll_and_test() -> bool:
-            self._poll()
+            self.poll()
             return done()
 
         self.control.wait_until(poll_and_test, what, timeout_ns)

@@ -219,7 +219,7 @@ def test_an_error_shows_by_progress_or_by_event_until_reset(by_event):
         host.device.report(qp, EventKind.ERROR, code=Cause.BAD_INDEX)
     else:
         host.device.publish(qp, error=Cause.BAD_INDEX)
-    assert host.run(0) is None
+    assert host.run(20_000) is None
     assert (qp.state, qp.cause) == (State.ERROR, Cause.BAD_INDEX)
     with pytest.raises(QpError, match="BAD_INDEX"):
         qp.drain()
@@ -243,6 +243,13 @@ def test_a_reused_number_starts_more_than_a_window_on():
     assert new.generation != generation
     with pytest.raises(ArgumentError, match="destroyed"):
         old.reset()
+
+
+def test_generated_numbers_differ_between_lives_and_seeds():
+    host = Host()
+    old = host.connected()
+    host.nic.destroy_qp(old)
+    assert len({old.qpn, host.qp().qpn, Host(seed=7).qp().qpn}) == 3
 
 
 def test_drain_waits_for_the_ack():

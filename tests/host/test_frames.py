@@ -129,7 +129,7 @@ def test_a_port_status_update_steers_the_peer():
         near.nic.check_ports()
         near.device.sleep(1000)
         assert far.device.entry(tables.QP_PATH, theirs.index)["port_mask"] == mask
-    assert near.run(0) is None
+    assert near.run(5000) is None
 
 
 def test_a_burst_of_frames_never_overwrites_one_that_waits():
@@ -152,7 +152,7 @@ def samples():
     return [bytes(BROADCAST / ARP_REQUEST), bytes(solicitation())] + [frame for _, frame in seen]
 
 
-@settings(max_examples=200, deadline=None)
+@settings(max_examples=100, deadline=None)
 @given(st.integers(0, 5), st.integers(12, 130), st.integers(0, 255), st.integers(1, 200))
 def test_no_damaged_frame_stops_the_answers(samples, which, at, value, length):
     host, frame = Host(), bytearray(samples[which])

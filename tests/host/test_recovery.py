@@ -8,7 +8,7 @@ from openrdma.abi import tables
 from openrdma.abi.records import TAIL_PROBE, TICK_NS, EventKind, PacketKind
 from openrdma.abi.wire import NackReason
 from openrdma.recovery.policy import Decision, Resend
-from openrdma.verbs import Cause, PeerInfo, SelectiveRepeat, State
+from openrdma.verbs import Cause, Paths, PeerInfo, SelectiveRepeat, State
 from tests.host.fake_device import PEER, Host
 
 US = 1000
@@ -170,7 +170,7 @@ def test_a_silent_peer_gets_linear_then_exponential_retries_and_then_an_error(ar
 
 
 def test_25_exponential_retries_means_for_ever():
-    flow = Flow(timeout=20, linear_retries=0, exponential_retries=25)
+    flow = Flow(paths=Paths(spray=False), timeout=20, linear_retries=0, exponential_retries=25)
     flow.run(600 * 10**9)
     assert flow.flow.state == State.RTS and len(flow.resent()) > 25
 
@@ -281,3 +281,28 @@ def test_stray_tokens_are_reported():
     flow.device.report(flow.flow, EventKind.STRAY_TOKEN, psn=321)
     flow.run(0)
     assert (flow.nic.stray_tokens, flow.nic.reports) == ([321], 1)
+
+
+def test_a_late_packet_suspends_its_path_even_when_it_is_not_resent():
+    flow = Flow()
+    flow.run(8 * US)
+    flow.holes(0, evidence_ns=4 * US)
+    flow.resent(leave=False)
+    flow.progress(arrived=1, acked=1)
+    flow.holes(1, evidence_ns=5 * US)
+    assert flow.resent() == [] and flow.usable() == 0xFFFC
+
+
+def test_a_qp_that_waits_for_its_turn_is_probed_only_once_the_nic_falls_quiet():
+    host = Host()
+    qps = [host.connected(start_psn=1) for _ in range(50)]
+    for sent in (1, 2):
+        for qp in qps:
+            host.device.publish(qp, sent=sent - 1, consumed=sent)
+            host.run(2 * US)
+            host.device.log(qp, sent)
+            host.device.publish(qp, sent=sent)
+            host.run(2 * US)
+    assert host.device.commands == []
+    host.run(30 * US)
+    assert {probe["qp"] for probe in host.device.commands} == {qp.index for qp in qps}

@@ -61,8 +61,6 @@ class Request:
 
 
 class Endpoint:
-    """Requests leave on the next `poll`."""
-
     def __init__(self, shared: Resources, port: RawPort) -> None:
         settings = shared.settings
         self._shared = shared
@@ -148,6 +146,7 @@ class Endpoint:
             self._end(self._requests[request._id])
         self._requests[request._id] = request
         self._timers.set(request, 0)
+        self._shared.poll()
         return request
 
     def _end(self, request: Request) -> None:

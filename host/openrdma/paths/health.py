@@ -9,7 +9,7 @@ from ..timers import Timers
 
 LONGEST_PROBE_GAP_NS = 500_000
 _MISSES_BEFORE_SPARE = 2
-_SKIP_FACTOR = 4
+_SKIP_FACTOR = 2
 """A slow EV rests for this many times its excess delay."""
 
 

@@ -163,9 +163,6 @@ class ProfileTable:
         del self._profiles[profile.key]
         self._slots.free(profile.index)
         profile.ev_list.users -= 1
-        if not profile.ev_list.users:
-            del self._lists[profile.ev_list.key]
-            self._list_slots.free(profile.ev_list.index)
 
     def _check_envelope(self, peer: PeerInfo, paths: Paths) -> None:
         name = Envelope(paths.envelope).name.lower()
@@ -183,11 +180,19 @@ class ProfileTable:
         if key not in self._lists:
             rng = Random(f"{self._settings.seed} {self._settings.mac}")
             evs = build_list(paths, self._control.config, key[1], rng)
+            self._make_room_for_a_list()
             self._lists[key] = ev_list = EvList(self._list_slots.vacancy(), key, evs)
             self._list_slots.fill(ev_list.index, ev_list)
             self._write_list(ev_list)
         self._lists[key].users += 1
         return self._lists[key]
+
+    def _make_room_for_a_list(self) -> None:
+        """An unused list stays until its place is needed: it takes hundreds of writes to make."""
+        unused = [ev_list for ev_list in self._lists.values() if not ev_list.users]
+        if unused and len(self._lists) == self._control.config.ev_lists:
+            del self._lists[unused[0].key]
+            self._list_slots.free(unused[0].index)
 
     def _write_list(self, ev_list: EvList) -> None:
         base, write = ev_list.index * EV_LIST, self._control.write_entry

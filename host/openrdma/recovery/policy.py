@@ -38,7 +38,9 @@ class Missing(NamedTuple):
     """Nominal bytes."""
     resent: bool
     lag_ns: int
-    """How long after it a packet left that has arrived, less its path's known excess delay."""
+    """How long after it a packet left that has arrived."""
+    excess_ns: int
+    """How much slower than the others its path was when last probed."""
 
 
 class Resend(NamedTuple):

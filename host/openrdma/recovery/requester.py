@@ -120,8 +120,7 @@ class Requester:
             missing &= missing - 1
             if record := self._open_case(psn):
                 lag = _signed(evidence - record["time"], 32) * TICK_NS
-                lag -= self.profile.health.excess_delay(record["ev"], now)
-                packets.append(self._missing(psn, record, lag))
+                packets.append(self._missing(now, psn, record, lag))
         self.policy.on_missing(now, packets)
 
     def _on_nack(self, now: int, event: Record) -> None:
@@ -130,15 +129,19 @@ class Requester:
         record = self._open_case(psn)
         # Another timestamp belongs to an earlier copy; 0 means that it was trimmed off.
         if record and event["timestamp"] in (0, record["time"] & 0xFFFF):
-            self.policy.on_nack(now, self._missing(psn, record, 0), event["code"])
+            self.policy.on_nack(now, self._missing(now, psn, record, 0), event["code"])
 
     def _open_case(self, psn: int) -> Record | None:
         """The packet's record, unless it has since arrived or its resend has yet to leave."""
         record = self._read_log(psn) if psn > self._cack else None
         return record if record and record["time"] != self._replaced.get(psn) else None
 
-    def _missing(self, psn: int, record: Record, lag_ns: int) -> Missing:
-        return Missing(psn, nominal_size(self._payload(record)), bool(record["resent"]), lag_ns)
+    def _missing(self, now: int, psn: int, record: Record, lag_ns: int) -> Missing:
+        size, excess_ns = (
+            nominal_size(self._payload(record)),
+            self.profile.health.excess_delay(record["ev"], now),
+        )
+        return Missing(psn, size, bool(record["resent"]), lag_ns, excess_ns)
 
     def _resend(self, psn: int, force: bool) -> None:
         record = self._read_log(psn)

@@ -20,12 +20,14 @@ from .policy import (
 LONGEST_TIMEOUT_NS = 1024 << 24
 _LOOKS_PER_RTT = 3
 _MAX_ALLOWANCE_RTTS = 16
+_HALF_LIFE_RTTS = 128
 
 
 @dataclass
 class _Repair:
     retries: int = 0
     asked_at: int = 0
+    suspected: bool = False
     lag_ns: int | None = None
     """The evidence on which its first copy was called lost."""
 
@@ -35,6 +37,7 @@ class SelectiveRepeat:
         self._limits = limits
         self.allowance_ns = limits.reorder_ns
         """A packet that is overtaken by more than this is lost."""
+        self._adapted_at = 0
         self._rtt = limits.base_rtt_ns
         self._window: Window | None = None
         self._repairs: dict[int, _Repair] = {}
@@ -47,6 +50,9 @@ class SelectiveRepeat:
         self._probe_times: list[int] = []
 
     def on_progress(self, now: int, window: Window) -> None:
+        if now - self._adapted_at >= _HALF_LIFE_RTTS * self._limits.base_rtt_ns:
+            self._adapted_at = now
+            self._narrow(2)
         old, self._window = self._window, window
         if old is None or window.sent != old.sent:
             self._restart(now)
@@ -64,10 +70,17 @@ class SelectiveRepeat:
         for packet in packets:
             # An old packet lies outside the bitmaps of other SACKs, so a resend is known to have
             # arrived only by its own SACK, which may take a slow path too.
-            allowance = self.allowance_ns + packet.resent * self._limits.reorder_ns
-            if packet.lag_ns >= allowance and self._queue(packet):
-                self._repairs[packet.psn].lag_ns = None if packet.resent else packet.lag_ns
+            lag = packet.lag_ns - packet.resent * self._limits.reorder_ns
+            if lag < self._limits.reorder_ns:
+                continue
+            # Lost or only late, its path should take no more until a probe has timed it.
+            repair = self._repairs.setdefault(packet.psn, _Repair())
+            if not repair.suspected:
+                repair.suspected = True
                 self._suspects.append(Suspect(packet.psn))
+            lag -= packet.excess_ns
+            if lag >= self.allowance_ns and self._queue(packet):
+                repair.lag_ns = None if packet.resent else lag
 
     def on_nack(self, now: int, packet: Missing, reason: int) -> None:
         self._queue(packet)
@@ -77,10 +90,11 @@ class SelectiveRepeat:
         if repair is None or repair.lag_ns is None:
             return
         if needed:
-            self.allowance_ns -= (self.allowance_ns - self._limits.reorder_ns) // 32
+            self._narrow(32)
         else:
             wider = min(repair.lag_ns * 3 // 2, _MAX_ALLOWANCE_RTTS * self._limits.base_rtt_ns)
             self.allowance_ns = max(self.allowance_ns, wider)
+            self._adapted_at = now
 
     def decide(self, now: int, turn_ns: int) -> Decision:
         window = self._window
@@ -98,6 +112,9 @@ class SelectiveRepeat:
         # Progress is not an event, so look for it: sooner while it is fresh.
         look = now + turn_ns + max(self._rtt // _LOOKS_PER_RTT, (now - self._quiet_since) // 4)
         return Decision(actions, earliest(resend_at, timer, look))
+
+    def _narrow(self, divisor: int) -> None:
+        self.allowance_ns -= (self.allowance_ns - self._limits.reorder_ns) // divisor
 
     def _restart(self, now: int) -> None:
         self._quiet_since = now
@@ -135,7 +152,7 @@ class SelectiveRepeat:
     def _retry(self, now: int, psn: int) -> Resend:
         repair = self._repairs.setdefault(psn, _Repair())
         repair.retries += 1
-        repair.asked_at = now
+        repair.asked_at, repair.suspected = now, False
         self._restart(now)
         return Resend(psn)
 

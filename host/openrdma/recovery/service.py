@@ -15,6 +15,7 @@ from ..timers import Timers, earliest
 from ..tuning import PROGRESS_INTERVAL_NS, Tuning, nominal_size
 from .progress import ProgressArray
 from .requester import Record, Requester, StopQp
+from .rounds import RoundClock
 
 _STRAYS_KEPT = 1024
 
@@ -30,7 +31,9 @@ class RecoveryService:
         self.causes: dict[tuple[int, int], Cause] = {}
         """Why QPs stopped, by index and generation, where progress may not show it yet."""
         self._control = control
-        self._packet_ns = nominal_size(control.config.mtu) / tuning.send_rate
+        packet_ns = math.ceil(nominal_size(control.config.mtu) / tuning.port_rate)
+        self._rounds = RoundClock(settings.base_rtt_ns + PROGRESS_INTERVAL_NS + 2 * packet_ns)
+        self._longest_turn_ns = 0
         self._requesters: dict[int, Requester] = {}
         self._busy: dict[Profile, dict[Requester, None]] = {}
         self._timers = Timers[Requester]()
@@ -39,7 +42,7 @@ class RecoveryService:
 
     def add(self, requester: Requester) -> None:
         self._requesters[requester.index] = requester
-        self.progress.set_idle(requester.index, True)
+        self.progress.watch(requester.index, requester.first_psn)
 
     def remove(self, index: int) -> None:
         if requester := self._requesters.pop(index, None):
@@ -56,17 +59,15 @@ class RecoveryService:
         self.causes.setdefault((index, generation), cause)
         self.remove(index)
 
-    @property
-    def turn_ns(self) -> int:
-        """Twice a round of the scheduler: a QP that was just acknowledged is not counted busy."""
-        return math.ceil(2 * (len(self._timers) + 1) * self._packet_ns)
+    def turn_ns(self, now: int) -> int:
+        return self._rounds.turn_ns(now)
 
     def poll(self, now: int) -> int | None:
-        turn_ns = self.turn_ns
         work = self._take_events()
-        for requester in self._timers.pop_due(now):
-            work.setdefault(requester, [])
         sweep_at = self._sweep(now, work)
+        turn_ns = self.turn_ns(now)
+        for requester in self._due(now, turn_ns):
+            work.setdefault(requester, [])
         for requester, events in work.items():
             try:
                 self._run(requester, events, now, turn_ns)
@@ -88,20 +89,33 @@ class RecoveryService:
                 self.stray_tokens.append(event["psn"])
             elif event["kind"] == EventKind.ERROR:
                 self.causes[event["qp"], event["generation"]] = Cause(event["code"])
+                if requester and requester.generation == event["generation"]:
+                    self.remove(requester.index)
+                    work.pop(requester, None)
             elif requester and requester.generation == event["generation"]:
                 work.setdefault(requester, []).append(event)
         return work
 
     def _sweep(self, now: int, work: dict[Requester, list[Record]]) -> int | None:
-        """Adds the idle QPs that have begun to send, or returns when it will look for them."""
-        if not self.progress.any_idle:
+        """Adds the idle QPs that have begun to send, and returns when it must look again."""
+        if not self._requesters:
             return None
         if now < self._next_sweep:
             return self._next_sweep
         self._next_sweep = now + PROGRESS_INTERVAL_NS
-        for index in self.progress.stirred():
+        senders = self.progress.senders()
+        self._rounds.observe(now, senders)
+        for index in self.progress.idle_among(senders):
             work.setdefault(self._requesters[index], [])
-        return None
+        return self._rounds.quiet_at if self._rounds.sending else None
+
+    def _due(self, now: int, turn_ns: int) -> list[Requester]:
+        """When rounds get much shorter, deadlines that allowed for long ones are too late."""
+        if 2 * turn_ns >= self._longest_turn_ns:
+            self._longest_turn_ns = max(self._longest_turn_ns, turn_ns)
+            return self._timers.pop_due(now)
+        self._longest_turn_ns = turn_ns
+        return [requester for busy in self._busy.values() for requester in busy]
 
     def _run(self, requester: Requester, events: list[Record], now: int, turn_ns: int) -> None:
         progress = self.progress.read(requester.index, requester.generation)
