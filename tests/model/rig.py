@@ -13,8 +13,9 @@ from openrdma_sim.ports import Board
 
 US = 1_000_000
 STEP = US // 4
-CONFIG = {"qps": 4, "contexts": 16, "regions": 4, "pages": 256}
-QPN, KEY, VA, PAGES = 0x105, 0x4201, 0x7000_0000, 64
+INDEX = 1
+"""Of both the QP and the region."""
+QPN, KEY, VA, PAGES = 0x10000 | INDEX, 0x4200 | INDEX, 0x7000_0000, 64
 FLAGS = VA + 4096 * (PAGES - 1)
 STATUS, PROGRESS, EVENTS, LOG, RINGS = 0x1000, 0x2000, 0x10000, 0x80000, 0x40000
 COMPLETIONS, RAW = RINGS, RINGS + 4096
@@ -114,7 +115,7 @@ class Host:
 
     @property
     def progress(self):
-        return self.record(records.PROGRESS, PROGRESS + 32 * (QPN % 4))
+        return self.record(records.PROGRESS, PROGRESS + 32 * INDEX)
 
     def log(self, psn):
         return self.record(records.PACKET, LOG + 32 * (psn % 1024))
@@ -131,13 +132,13 @@ class Host:
         self.table(t.WINDOW, 0, more=7)
         self.table(t.SCOREBOARD, 0, more=15)
         counts = {"sq_rqmsn": 0xFFFE, "first_rqmsn": 0xFFFE}
-        self.table(t.QP_START, QPN % 4, sq_psn=psn, rq_psn=psn, cwnd=cwnd, **counts)
+        self.table(t.QP_START, INDEX, sq_psn=psn, rq_psn=psn, cwnd=cwnd, **counts)
         attrs = {"state": t.QpState.RTS, "qpn": QPN, "generation": 3, "pd": 1, "p_key": 0xFFFF}
         attrs |= {"mtu": 2, "queue_bits": 6, "mpr": 4, "scoreboard_bits": 4, "max_wimm": 4}
         attrs |= {"mpr_dest": 4, "window_bits": 3, "max_wimm_dest": 4, "stash_bits": 2}
         attrs |= {"flag_mode": 1, "trim_nack": 1, "status_line": STATUS // 16}
-        self.table(t.QP, QPN % 4, **attrs | {"log_base": LOG >> 12, "log_bits": 10} | qp)
-        context = {"valid": 1, "qp": QPN % 4, "lkey": KEY, "rkey": KEY, "flag_rkey": KEY, "unit": 1}
+        self.table(t.QP, INDEX, **attrs | {"log_base": LOG >> 12, "log_bits": 10} | qp)
+        context = {"valid": 1, "qp": INDEX, "lkey": KEY, "rkey": KEY, "flag_rkey": KEY, "unit": 1}
         context |= {"src_base": VA, "dst_base": VA, "src_stride": 1, "dst_stride": 1}
         limits = {"src_limit": 1 << 19, "dst_limit": 1 << 19, "flag_limit": 16}
         self.table(t.CONTEXT, 0, **context, **limits, flag_base=FLAGS)
@@ -155,8 +156,8 @@ class Host:
     def _set_up_memory(self):
         for page in range(PAGES):
             self.table(t.PAGE, page, frame=bus_address(VA + 4096 * page) >> 12, tag=7)
-        bounds = {"first": VA, "last": VA + 4096 * PAGES - 1, "page_bias": -(VA >> 12) % 256}
-        self.table(t.REGION, KEY % 4, key=KEY, pd=1, local_read=1, remote_write=1, tag=7, **bounds)
+        bounds = {"first": VA, "last": VA + 4096 * PAGES - 1}
+        self.table(t.REGION, INDEX, key=KEY, pd=1, local_read=1, remote_write=1, tag=7, **bounds)
 
     def _set_up_paths(self, envelope):
         config, peer = self.rig.config, 0x11 - self.number
@@ -167,7 +168,7 @@ class Host:
                 self.table(t.EV, ev, entropy=0xC000 + ev, segments=0xFC << 120 | ev)
                 self.table(t.EV_INDEX, t.fold(0xC000 + ev), index=ev)
         path = {"peer_qpn": QPN, "peer_mac": peer, "peer_ip": peer, "envelope": envelope}
-        self.table(t.QP_PATH, QPN % 4, **path, port_mask=(1 << config.ports) - 1)
+        self.table(t.QP_PATH, INDEX, **path, port_mask=(1 << config.ports) - 1)
 
 
 def clean_wire(_sender, frame):
@@ -180,7 +181,7 @@ class Rig:
     def __init__(
         self, make=ModelBackend, ports=1, psn=0, cwnd=200_000, envelope=0, board=None, **qp
     ):
-        self.config, self.world = NicConfig(**CONFIG, ports=ports), Agenda()
+        self.config, self.world = NicConfig(ports=ports), Agenda()
         self.wire, self.pending = clean_wire, defaultdict(int)
         self.hosts = self.a, self.b = Host(self, 0), Host(self, 1)
         self.backend = make(self.config, board or Board(), list(self.hosts))

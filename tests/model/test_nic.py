@@ -19,6 +19,7 @@ from openrdma_sim.ports import Board
 from tests.model.rig import (
     COMPLETIONS,
     FLAGS,
+    INDEX,
     KEY,
     PAGES,
     QPN,
@@ -111,7 +112,7 @@ def test_tail_probe_reports_a_silent_tail_and_force_recovers_a_lost_ack(make):
     rig.lose({1, 2})
     rig.a.ring(token.put(0, 0, 3072))
     rig.run(10)
-    rig.a.command(kind=PacketKind.PROBE, qp=QPN % 4, generation=3, value=TAIL_PROBE | 5)
+    rig.a.command(kind=PacketKind.PROBE, qp=INDEX, generation=3, value=TAIL_PROBE | 5)
     rig.run(10)
     reports = [(e["kind"], e["psn"], e["missing"]) for e in rig.a.events]
     assert reports == [(EventKind.HOLES, 0, 0b110), (EventKind.PROBE_REPLY, TAIL_PROBE | 5, 0)]
@@ -190,7 +191,7 @@ def test_dma_error_cancels_flags_and_acks(make, side, va, causes):
 
 def test_qp_in_error_repeats_its_nak_at_a_bounded_rate(make):
     rig = make()
-    rig.b.table(t.QP_STOP, QPN % 4, cause=Cause.STOPPED)
+    rig.b.table(t.QP_STOP, INDEX, cause=Cause.STOPPED)
     rig.run(3)
     rig.a.ring(token.put(0, 0, 9000))
     rig.run(15)
@@ -267,12 +268,12 @@ def test_dead_ports_are_avoided_and_with_none_the_frame_is_only_logged(make):
 @pytest.mark.parametrize(
     ("change", "counter"),
     [
-        (lambda p: setattr(p.bth, "dqp", QPN + 4), "rx_bad_qp"),
+        (lambda p: setattr(p.bth, "dqp", QPN + 512), "rx_bad_qp"),
         (lambda p: setattr(p.bth, "p_key", 0x8001), "rx_bad_qp"),
         (lambda p: setattr(p.bth, "version", 1), "rx_bad_qp"),
         (lambda p: setattr(p.bth, "psn", 512), "rx_out_of_window"),
         (lambda p: setattr(p.ip, "dst", bytes(4)), "rx_foreign"),
-        (lambda p: setattr(p.reth, "r_key", KEY + 4), "rx_refused"),
+        (lambda p: setattr(p.reth, "r_key", KEY + 256), "rx_refused"),
     ],
 )
 def test_wrong_packets_are_counted_and_not_placed(make, change, counter):
@@ -295,7 +296,7 @@ def test_after_a_fence_a_destroyed_qp_touches_no_memory(make):
     rig.a.ring(token.put_signal(0, 0, 200_000))
     rig.run(6)
     for host in rig.hosts:
-        host.table(t.QP, QPN % 4)
+        host.table(t.QP, INDEX)
         host.set(reg.FENCE, 1)
     assert rig.a.get(reg.FENCE) == 1
     while rig.a.get(reg.FENCE) or rig.b.get(reg.FENCE):
@@ -310,12 +311,12 @@ def test_registers_refuse_bad_accesses_and_keep_time(make):
     assert not any(error for _, error in rig.a.answers)
     rig.a.set(reg.ID, 1)
     rig.a.set(reg.TABLE_WRITE, 0)
-    rig.a.table(t.QP, 4)
+    rig.a.table(t.QP, 512)
     rig.a.set(reg.TIME, 0xFFFFFFFF)
     rig.run(13)
     assert [error for _, error in rig.a.answers[-5:]] == [True, True, False, True, False]
     assert rig.a.get(reg.TIME) == 13 * US // 128_000 - 1
-    assert rig.a.get(reg.CAPACITIES["pages"]) == 256
+    assert rig.a.get(reg.CAPACITIES["pages"]) == 32768
 
 
 def test_releasing_the_ordered_pool_does_not_overrun_the_receive_buffer(make):

@@ -13,7 +13,7 @@ from openrdma.abi.records import TAIL_PROBE, PacketKind
 from openrdma_sim.lockstep import LockStep
 from openrdma_sim.model import ModelBackend
 from openrdma_sim.ports import Board
-from tests.model.rig import FLAGS, KEY, PAGES, QPN, US, VA, Rig, bus_address
+from tests.model.rig import FLAGS, INDEX, PAGES, US, VA, Rig, bus_address
 
 MESSAGES = 24
 
@@ -30,7 +30,7 @@ def shrink_event_ring(host):
 
 
 def deregister(host):
-    host.table(t.REGION, KEY % 4)
+    host.table(t.REGION, INDEX)
     host.table(t.PAGE, 0, more=PAGES - 1)
 
 
@@ -41,8 +41,8 @@ HARMLESS = {
     "events": shrink_event_ring,
 }
 FATAL = {
-    "stop": lambda host: host.table(t.QP_STOP, QPN % 4, cause=Cause.STOPPED),
-    "destroy": lambda host: host.table(t.QP, QPN % 4),
+    "stop": lambda host: host.table(t.QP_STOP, INDEX, cause=Cause.STOPPED),
+    "destroy": lambda host: host.table(t.QP, INDEX),
     "deregister": deregister,
     "torn": lambda host: host.nic.doorbell(host.rig.now, 0, bytes(4)),
     "flag_error": lambda host: host.bad_addresses.add(bus_address(FLAGS)),
@@ -54,7 +54,7 @@ FATAL = {
 def recover(host):
     """Probes, and resends all that is not acknowledged."""
     acked, sent = host.progress["acked"], host.progress["sent"]
-    host.command(kind=PacketKind.PROBE, qp=QPN % 4, generation=3, value=TAIL_PROBE)
+    host.command(kind=PacketKind.PROBE, qp=INDEX, generation=3, value=TAIL_PROBE)
     for ahead in range(1, (sent - acked) % (1 << 24) + 1):
         host.command(**host.log(acked + ahead) | {"force": int(ahead == 1)})
 
@@ -102,7 +102,7 @@ def test_a_qp_is_reused_with_its_old_packets_on_the_wire():
     rig.a.ring(token.put(0, 0, 100_000))
     rig.run(5)
     for host in rig.hosts:
-        host.table(t.QP, QPN % 4)
+        host.table(t.QP, INDEX)
         host.set(reg.FENCE, 1)
     while rig.a.get(reg.FENCE) or rig.b.get(reg.FENCE):
         pass
