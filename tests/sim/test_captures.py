@@ -155,7 +155,7 @@ def test_decode_prints_mrc_packets_only(recorded, tmp_path):
     assert [(p["time_ns"], p["bth"]["psn"]) for p in packets] == [
         (time, peek(frame).psn) for time, frame in frames
     ]
-    assert packets[0]["frame"] == 2 and "error" in cut
+    assert packets[0]["frame"] == 2 and packets[0]["icrc_ok"] and "error" in cut
     lines = cli("decode", tmp_path / "mixed").stdout.splitlines()
     assert len(lines) == len(frames) + 1 and "10.0.0.1 > 10.0.0.2 WRITE_" in lines[0]
 

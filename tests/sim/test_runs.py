@@ -1,6 +1,7 @@
 """Whole runs on the model, through the command line."""
 
 import json
+from functools import partial
 from random import Random
 
 import pytest
@@ -8,6 +9,8 @@ from scapy.utils import rdpcap
 from typer.testing import CliRunner
 
 from openrdma_sim.cli import app
+from openrdma_sim.lockstep import LockStep
+from openrdma_sim.model import ModelBackend
 from openrdma_sim.scenario import built_ins, load, run
 
 
@@ -129,3 +132,10 @@ def test_an_incast_is_measured_at_its_receiver():
     assert found["ok"] and (incast["node"], incast["flows"]) == (0, 7)
     assert incast["goodput_gbps"] / 100 < incast["link_use"] <= 1
     assert 1 / 7 < incast["jain_index"] <= 1
+
+
+def test_each_node_can_have_its_own_back_end_and_one_in_lock_step():
+    found = run(load("demo"), ["model", partial(LockStep, ModelBackend)])
+    alone = run(load("demo"))
+    assert found["ok"] and found["backend"] == "mixed"
+    assert found["flows"] == alone["flows"]

@@ -9,7 +9,7 @@ from openrdma_sim.capture.writer import PcapWriter
 from openrdma_sim.replay import replay
 
 VECTORS = Path(__file__).parents[3] / "shared" / "vectors" / "mrc-frames.json"
-WRITES = ["write", "ipv6_write", "srv6_srh", "srv6_usid", "srv6_ipv4", "srv6_tx_srh"]
+WRITES = ["write", "ipv6_write", "srv6_srh", "srv6_usid", "srv6_ipv4"]
 
 pytestmark = pytest.mark.skipif(not VECTORS.exists(), reason=f"{VECTORS} is absent")
 

@@ -63,7 +63,7 @@ def _print_json(packets: Iterator[Decoded]) -> None:
     opened = False
     try:
         for captured, packet in packets:
-            fields = {"error": packet} if isinstance(packet, str) else codec.describe(packet)
+            fields = {"error": packet} if isinstance(packet, str) else _describe(packet)
             entry = {"frame": captured.number, "time_ns": captured.time_ns}
             entry |= {"length": len(captured.frame), "bad_fcs": captured.bad_fcs}
             sys.stdout.write((",\n" if opened else "[\n") + json.dumps(entry | fields))
@@ -73,6 +73,11 @@ def _print_json(packets: Iterator[Decoded]) -> None:
             print("\n]")
     if not opened:
         print("[]")
+
+
+def _describe(packet: codec.Packet) -> dict[str, Any]:
+    """A trimmed packet has no iCRC to judge."""
+    return codec.describe(packet) | {"icrc_ok": None if packet.trimmed else packet.icrc_ok}
 
 
 def _print_lines(packets: Iterator[Decoded]) -> None:

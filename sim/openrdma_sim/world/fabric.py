@@ -39,22 +39,27 @@ class Fabric:
         self.paths: dict[tuple[int, int, int, int], Path] = {}
         """By source, destination, plane and path; each appears with its first frame."""
         self.last_hops: list[list[LastHop]] = []
-        self._rng = Random(f"fabric {seed}")
-        self._salt = self._rng.getrandbits(32)
-        self._switch = Switch(kernel, settings, self._rng, self._count_loss)
+        self._seed = seed
+        self._salt = Random(f"fabric {seed}").getrandbits(32)
+        self._switches: list[Switch] = []
         self._stations: list[Station] = []
         self._by_mac: dict[bytes, int] = {}
         self._outages: list[Outage] = []
 
     def attach(self, station: Station, mac: bytes) -> None:
-        self._by_mac[mac] = len(self._stations)
+        node = self._by_mac[mac] = len(self._stations)
+        # With dice of its own for each node, it does not matter which NIC a back end runs first.
+        rng = Random(f"switch {node} {self._seed}")
+        switch = Switch(self.kernel, self.settings, rng, self._count_loss)
         self._stations.append(station)
-        self.last_hops.append([LastHop(self._switch, station.receive) for _ in range(self.planes)])
+        self._switches.append(switch)
+        self.last_hops.append([LastHop(switch, station.receive) for _ in range(self.planes)])
 
     def configure(self, **changes: object) -> None:
         """Changes loss, duplication, corruption, trimming or the queue size from now on."""
         self.settings = FabricSettings.model_validate(self.settings.model_dump() | changes)
-        self._switch.settings = self.settings
+        for switch in self._switches:
+            switch.settings = self.settings
 
     def add_outage(self, outage: Outage) -> None:
         self._outages.append(outage)
@@ -105,7 +110,7 @@ class Fabric:
         return mixed >> 32 & 0xFFFF
 
     def _cross(self, transit: Transit) -> None:
-        settings, random, time = self.settings, self._rng.random, transit.time
+        settings, random, time = self.settings, self._switches[transit.src].rng.random, transit.time
         key = (transit.src, transit.dst, transit.port, transit.path)
         path = self.paths.get(key) or self._open(key)
         outages = path.outages + self.last_hops[transit.src][transit.port].outages
@@ -131,18 +136,19 @@ class Fabric:
         delay = settings.latency_ns + settings.skew_ns * key[3] / max(settings.paths - 1, 1)
         outages = [outage for outage in self._outages if outage.on_path(*key)]
         gbps = settings.path_gbps or settings.link_gbps
-        self.paths[key] = Path(self._switch, gbps, round(delay * NS), outages)
+        self.paths[key] = Path(self._switches[key[0]], gbps, round(delay * NS), outages)
         return self.paths[key]
 
     def _corrupt(self, transit: Transit) -> None:
         self._count_loss(transit)
         headers, first, end = transit.headers, 0, len(transit.frame)
-        if headers and self._rng.random() >= _FCS_SHARE:
+        rng = self._switches[transit.src].rng
+        if headers and rng.random() >= _FCS_SHARE:
             # The iCRC covers everything after the BTH's reserved byte.
             first, end = headers.bth + 5, min(end, max(headers.end, headers.bth + 6))
         else:
             transit.bad = True
-        transit.replace(frames.flip_bit(transit.frame, self._rng.randrange(8 * first, 8 * end)))
+        transit.replace(frames.flip_bit(transit.frame, rng.randrange(8 * first, 8 * end)))
 
     def _count_loss(self, transit: Transit) -> None:
         if transit.headers and transit.headers.is_write and not transit.counted:

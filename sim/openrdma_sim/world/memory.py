@@ -63,8 +63,9 @@ class Memory:
     def __init__(self, rng: Random) -> None:
         self._rng = rng
         self._frames: dict[int, tuple[Buffer, int]] = {}
-        self._next_bus = _FIRST_BUS_ADDRESS
-        self._next_address = _FIRST_ADDRESS
+        # No two nodes have the same addresses, so that using the wrong node's shows.
+        self._next_bus = _FIRST_BUS_ADDRESS + (rng.getrandbits(16) << 40)
+        self._next_address = _FIRST_ADDRESS + (rng.getrandbits(8) << 32)
         self._waiters: dict[int, dict[int, list[Callable[[], None]]]] = {}
         self._poisoned: list[tuple[Buffer, int, int]] = []
 

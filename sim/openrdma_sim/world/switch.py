@@ -62,7 +62,7 @@ class QueueStats:
 
 @dataclass
 class Switch:
-    """What all queues have in common."""
+    """What the queues from and to one node have in common."""
 
     kernel: Kernel
     settings: FabricSettings
