@@ -14,7 +14,9 @@ _PRODUCT = "simulator"
 _VERILATE = [
     *("--cc", "--exe", "--prefix", "Vtop", "-Mdir", "obj", "-o", f"../{_PRODUCT}"),
     *("--timescale", "1ps/1ps", "--x-assign", "fast", "--x-initial", "unique", "--assert"),
-    *("-Wno-lint", "-Wno-style", "-Wno-UNOPTFLAT"),
+    # The time that g++ takes grows much faster than the size of a function.
+    *("--output-split-cfuncs", "400", "--expand-limit", "4"),
+    *("-Wno-lint", "-Wno-style", "-Wno-UNOPTFLAT", "-Wno-fatal"),
 ]
 _WAVES = ["--trace-fst", "--trace-max-array", "0"]
 _MAKE = ["OPT_FAST=-O1", "OPT_SLOW=-O0", "OPT_GLOBAL=-O1"]
