@@ -50,7 +50,7 @@ def test_the_cpu_writes(cluster):
         (0, {}, Cause.DMA_READ),
         (1, {}, Cause.REMOTE_OPERATION),
         (None, {"rkey": 5}, Cause.REMOTE_ACCESS),
-        (None, {"src_base": 0}, Cause.LOCAL_ACCESS),
+        (None, {"unit": 2}, Cause.LOCAL_ACCESS),
     ],
 )
 def test_a_fault_reaches_the_posting_thread(cluster, poisoned, binding, cause):
