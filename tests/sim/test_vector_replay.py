@@ -14,7 +14,7 @@ WRITES = ["write", "ipv6_write", "srv6_srh", "srv6_usid", "srv6_ipv4"]
 pytestmark = pytest.mark.skipif(not VECTORS.exists(), reason=f"{VECTORS} is absent")
 
 
-@pytest.mark.parametrize("backend", ["model"])
+@pytest.mark.parametrize("backend", ["model", "native"])
 @pytest.mark.parametrize("name", WRITES)
 def test_the_payload_is_placed_and_the_immediate_completes(tmp_path, name, backend):
     vectors = {frame["name"]: frame for frame in json.loads(VECTORS.read_text())["frames"]}
