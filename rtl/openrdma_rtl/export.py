@@ -5,6 +5,7 @@ tables, and cannot name ports our way. So this drives its back end directly, and
 pinned.
 """
 
+import copy
 import gc
 import subprocess
 import sys
@@ -69,6 +70,15 @@ class _ModuleEmitter(backend.ModuleEmitter):
     def emit_memory(self, index: int, cell: Any) -> None:
         if any(cell.init):
             super().emit_memory(index, cell)
+
+    def emit_part(self, index: int, cell: Any) -> None:
+        """Shifts at full width and then cuts, so that lint sees no silent truncation."""
+        if cell.width < len(cell.value):
+            part, cell = self.cell_wires[index], copy.copy(cell)
+            whole = self.cell_wires[index] = self.builder.wire(len(cell.value))
+            self.builder.connect(part.name, f"{whole.name} [{cell.width - 1}:0]")
+            cell.width = len(cell.value)
+        super().emit_part(index, cell)
 
 
 @contextmanager

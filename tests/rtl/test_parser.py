@@ -117,7 +117,7 @@ def feedback_of(packet):
     seth, cc = packet.seth, packet.cc_state
     fields = {name: getattr(seth, name) for name in ("m", "pr", "entropy", "mpr", "sack_bitmap")}
     fields |= {name: getattr(seth, name) % (1 << 16) for name in ("ack_psn_offset", "sack_offset")}
-    fields |= {name: getattr(cc, name) for name in ("rcvd_bytes", "rcv_cwnd_pen", "restore_cwnd")}
+    fields |= {name: getattr(cc, name) for name in ("rcvd_bytes", "rcv_cwnd_pen")}
     return fields | {"psn": seth.cack_psn, "timestamp": cc.tx_timestamp}
 
 

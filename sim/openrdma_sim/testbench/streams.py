@@ -35,6 +35,8 @@ class Beat:
     fields: dict[str, int]
 
     def __getitem__(self, name: str) -> int:
+        if name not in self.fields:
+            raise ValueError(f"{self.stream} has no field {name}")
         return self.fields[name]
 
     def with_headers(self, field: str, *headers: Header) -> "Beat":

@@ -1,0 +1,115 @@
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from typer.testing import CliRunner
+
+from openrdma.abi import records, registers, tables, token
+from openrdma.abi.c_header import c_header
+from openrdma.abi.causes import Cause
+from openrdma.abi.config import NicConfig
+from openrdma.abi.reference import reference
+from openrdma_sim.cli import app
+from openrdma_sim.tools import toolchain, verilate
+from openrdma_sim.tools.toolchain import ToolError
+
+REPOSITORY = Path(__file__).resolve().parents[2]
+
+
+def generate(*arguments):
+    return CliRunner().invoke(app, ["generate", *map(str, arguments)])
+
+
+def test_the_register_page_is_current():
+    command = "uv run python -m openrdma.abi.reference > docs/registers.md"
+    assert (REPOSITORY / "docs" / "registers.md").read_text() == reference(), f"run: {command}"
+
+
+def test_the_nic_has_its_named_ports_and_passes_lint(tmp_path):
+    result = generate("--out", tmp_path, "--lint")
+    assert result.exit_code == 0, result.output
+    text = (tmp_path / "openrdma_nic.v").read_text()
+    names = re.search(r"^module openrdma_nic\((.*?)\);", text, re.M | re.S)[1]
+    ports = set(re.findall(r"\w+", names))
+    assert {"clk", "rst", "port_up", "s_axis_rx_tdata", "s_axi_doorbell_awaddr"} <= ports
+    assert not [port for port in ports if "__" in port]
+    assert ".py" not in text and "src =" not in text
+    assert (tmp_path / "openrdma_abi.h").read_text() == c_header(NicConfig())
+    assert (tmp_path / "registers.md").read_text() == reference()
+
+
+def test_a_block_needs_no_simulator_and_is_the_same_each_time(tmp_path):
+    for run in "12":
+        out = tmp_path / run
+        command = ["generate", "--block", "sprayer", "--set", "nic.ports=4", "--out", out]
+        own = {"PATH": "", "PYTHONHASHSEED": run, "OPENRDMA_CACHE": str(out / "cache")}
+        program = [sys.executable, "-c", "from openrdma_sim.cli import main; main()"]
+        subprocess.run([*program, *command], env=os.environ | own, check=True)
+        assert not (out / "cache" / "tools").exists()
+    first, second = ((tmp_path / run / "openrdma_sprayer.v").read_text() for run in "12")
+    assert first == second
+    assert "input [3:0] port_up;" in first and "output [7:0] o_payload_route_ev;" in first
+
+
+@pytest.mark.parametrize(
+    ("arguments", "says"),
+    [
+        (["--set", "nic.qps=500"], "power of two"),
+        (["--set", "nic.data_widht=512"], "data_width"),
+        (["--set", "fabric.loss=0.1"], "only nic.* keys"),
+        (["--block", "spayer"], 'did you mean "sprayer"'),
+        (["--out", __file__], "not a folder"),
+    ],
+)
+def test_bad_input_exits_2_with_one_message(tmp_path, arguments, says):
+    result = generate("--out", tmp_path / "out", *arguments)
+    assert result.exit_code == 2
+    (line,) = result.output.splitlines()
+    assert says in line
+    assert not (tmp_path / "out").exists()
+
+
+def test_lint_finds_a_real_fault(tmp_path):
+    source = tmp_path / "cut.v"
+    source.write_text("module cut(input [7:0] a, output [3:0] b);\nassign b = a;\nendmodule\n")
+    with pytest.raises(ToolError, match="WIDTHTRUNC"):
+        verilate.lint(source, "cut")
+
+
+@pytest.mark.parametrize(("language", "standard"), [("c", "c99"), ("c++", "c++11")])
+def test_the_header_agrees_with_python(tmp_path, language, standard):
+    event = records.EVENT.pack(psn=0xABCDEF, missing=(1 << 63) + 5)
+    values = {
+        "openrdma_put_token(1, 0xFFFFF, 3)": token.put(1, 0xFFFFF, 3),
+        "openrdma_put_signal_token(4, 5, 6)": token.put_signal(4, 5, 6),
+        "openrdma_signal_token(7, 0xFFFFFFFF)": token.signal(7, 0xFFFFFFFF),
+        "openrdma_put_token(0, 1 << 20, 3)": 0,
+        "OPENRDMA_REG_TABLE_WRITE": registers.TABLE_WRITE.offset,
+        "OPENRDMA_TABLE_ID_REGION": tables.table_id(tables.REGION),
+        "OPENRDMA_CAUSE_QUEUE_OVERFLOW": Cause.QUEUE_OVERFLOW,
+        "OPENRDMA_CONFIG_QPS": 64,
+        "event[0]": event % (1 << 64),
+        "OPENRDMA_GET(event, EVENT_MISSING)": (1 << 63) + 5,
+    }
+    prints = "".join(f'printf("%llu\\n", (unsigned long long)({v}));\n' for v in values)
+    (tmp_path / "openrdma_abi.h").write_text(c_header(NicConfig(qps=64)))
+    (tmp_path / "use.c").write_text(f"""#include <stdio.h>
+#include "openrdma_abi.h"
+int main(void) {{
+    uint64_t event[OPENRDMA_EVENT_SIZE / 8] = {{0}};
+    OPENRDMA_SET(event, EVENT_PSN, 0xFFFFFF);
+    OPENRDMA_SET(event, EVENT_PSN, 0xABCDEF);
+    OPENRDMA_SET(event, EVENT_MISSING, (1ULL << 63) + 5);
+    {prints}
+}}
+""")
+    prefix = toolchain.verilator().prefix
+    compiler = shutil.which("c++") or next(prefix.glob("bin/*-c++"))
+    flags = ["-x", language, f"-std={standard}", "-Wall", "-Wextra", "-pedantic", "-Werror"]
+    subprocess.run([compiler, *flags, "use.c", "-o", "use"], cwd=tmp_path, check=True)
+    printed = subprocess.check_output([tmp_path / "use"], text=True).split()
+    assert dict(zip(values, map(int, printed), strict=True)) == values
