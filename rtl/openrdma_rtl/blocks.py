@@ -63,14 +63,14 @@ BLOCKS: dict[str, Callable[[NicConfig], wiring.Component]] = {
     "events": lambda config: EventRing(sources=3),
     "publisher": Publisher,
     "faults": lambda config: Faults(config, sources=6),
-    "fence": lambda config: Fence(sections=10),
+    "fence": lambda config: Fence(sections=12),
     "registers": Registers,
     "table_writer": TableWriter,
 }
 
 
 def nic_blocks(config: NicConfig) -> dict[str, wiring.Component]:
-    """As they are inside the NIC, where the sprayer carries whole frames and the pool is optional."""
+    """Inside the NIC, the sprayer carries whole frames and the pool is optional."""
     makers = BLOCKS | {"sprayer": lambda config: Sprayer(config, OUTGOING)}
     if not config.reorder_pages:
         del makers["pool"]

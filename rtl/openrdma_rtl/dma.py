@@ -92,7 +92,5 @@ class DmaWriter(wiring.Component):
         strb = spread(named(m, "words", Cat(words)), 4)
         with m.If(free(o)):
             m.d.sync += o.valid.eq(flags.valid | records.valid)
-            m.d.sync += assign(
-                o.p, store, id=Mux(flag, AxiId.FLAG, AxiId.RECORD), strb=strb
-            )
+            m.d.sync += assign(o.p, store, id=Mux(flag, AxiId.FLAG, AxiId.RECORD), strb=strb)
         return o

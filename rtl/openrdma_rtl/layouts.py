@@ -11,6 +11,8 @@ QP = 16
 SIZE = 13
 """Bytes of payload, up to the largest MTU."""
 BUFFER_ADDRESS = 20
+BACKLOG = 512
+"""Entries of a queue that absorbs bursts: one block RAM deep."""
 BODY_BYTES = wire.SETH.size + wire.CC_STATE.size
 """The longest run of headers after the BTH."""
 
@@ -149,6 +151,7 @@ ACTION = struct(
     start=28,
     releases=1,
     release=BUFFER_ADDRESS,
+    ordered=1,
     pooled=1,
     page=13,
     pages=7,

@@ -11,6 +11,7 @@ from openrdma.abi.config import NicConfig
 from openrdma.abi.records import AxiId
 
 from .blocks import nic_blocks
+from .layouts import BACKLOG
 from .lib import axi
 from .lib.bits import Expr, assign
 from .lib.stream import fired, link, merge, queue
@@ -18,8 +19,6 @@ from .lib.table import extend_bus, publish
 from .receive.buffer import REQUESTS
 from .submit.doorbell import doorbell_bus
 
-_BACKLOG = 512
-"""Entries of a queue that absorbs bursts: one block RAM deep."""
 _HINTS = 16
 
 
@@ -160,32 +159,36 @@ def _receive(m: Module, b: SimpleNamespace) -> list[Expr]:
     link(m, queue(m, "requests", b.classifier.requests, REQUESTS), b.protection.i)
     link(m, b.protection.o, b.reorder.i)
     link(m, b.reorder.answers, b.sacks.i)
-    link(m, queue(m, "replies", b.sacks.o, _BACKLOG), b.launch.replies)
+    link(m, queue(m, "replies", b.sacks.o, BACKLOG), b.launch.replies)
 
     actions = b.reorder.actions
     if hasattr(b, "pool"):
         link(m, actions, b.pool.i)
         link(m, b.placement.emptied, b.pool.emptied)
-        actions = b.pool.o
-    link(m, queue(m, "actions", actions, _BACKLOG), b.placement.i)
+        link(m, b.pool.o, b.placement.i)
+        queued = [((0, section.enters), section.leaves) for section in b.pool.sections]
+    else:
+        link(m, queue(m, "actions", actions, BACKLOG), b.placement.i)
+        queued = [((0, fired(actions)), fired(b.placement.i)), ((0, 0), 0)]
     link(m, b.placement.released, b.rx_buffer.released)
     link(m, b.placement.beats, b.dma_writer.payload)
     link(m, b.placement.placed, b.commit.i)
     link(m, b.dma_writer.responses[AxiId.PAYLOAD], b.commit.payload_responses)
     link(m, b.dma_writer.responses[AxiId.FLAG], b.commit.flag_responses)
     link(m, b.commit.flags, b.dma_writer.flags)
-    link(m, queue(m, "acks", b.commit.acks, _BACKLOG), b.launch.acks)
+    link(m, queue(m, "acks", b.commit.acks, BACKLOG), b.launch.acks)
     return [
         ((0, fired(b.classifier.requests)), b.reorder.done),
-        (_entry(b.reorder.actions), fired(b.reorder.actions)),
-        (_entry(actions), b.commit.done),
+        (_entry(actions), fired(actions)),
+        *queued,
+        (_entry(b.placement.i), b.commit.done),
         (_entry(b.reorder.answers), fired(b.launch.replies)),
         (_entry(b.commit.acks), fired(b.launch.acks)),
     ]
 
 
 def _feedback(m: Module, b: SimpleNamespace) -> list[Expr]:
-    link(m, queue(m, "feedback", b.classifier.feedback, _BACKLOG), b.requester.i)
+    link(m, queue(m, "feedback", b.classifier.feedback, BACKLOG), b.requester.i)
     link(m, b.registers.commands, b.requester.commands)
     link(m, b.requester.jobs, b.scoreboard.i)
     link(m, b.scoreboard.rulings, b.requester.rulings)

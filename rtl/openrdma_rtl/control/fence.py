@@ -15,8 +15,8 @@ _COUNT = 13
 
 
 class Fence(wiring.Component):
-    """Takes the sections in the order of the data flow, and in each waits for as many items to leave
-    as were inside. By then their effects are inside the next section.
+    """Takes the sections in the order of the data flow, and in each waits for as many items to
+    leave as were inside. By then their effects are inside the next section.
     """
 
     def __init__(self, sections: int) -> None:

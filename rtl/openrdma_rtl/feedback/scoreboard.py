@@ -1,7 +1,9 @@
 """A bit for each outstanding packet: whether a SACK has covered it."""
 
+from enum import IntEnum
+
 from amaranth import C, Cat, Module, Mux, Signal
-from amaranth.lib import enum, stream, wiring
+from amaranth.lib import stream, wiring
 from amaranth.lib.wiring import In, Out
 
 from openrdma.abi import tables
@@ -47,7 +49,7 @@ _BIT = log2(WINDOW_WORD)
 _NUMBER = 24 - _BIT
 
 
-class _Step(enum.Enum, shape=3):  # type: ignore[call-arg]
+class _Step(IntEnum):
     MARK_LOW = 0
     MARK_HIGH = 1
     MARK_PSN = 2
@@ -129,12 +131,12 @@ class Scoreboard(wiring.Component):
         m.d.comb += [o.valid.eq(i.valid), o.p.job.eq(job), o.p.number.eq(job.psn[_BIT:])]
         numbers = (job.base[_BIT:], job.base[_BIT:] + 1, job.psn[_BIT:], reporting)
         for step in _Step:
-            with m.If(current[step.value]):
+            with m.If(current[step]):
                 m.d.comb += o.p.kind.eq(step)
-                if step.value < len(numbers):
-                    m.d.comb += o.p.number.eq(numbers[step.value])
+                if step < len(numbers):
+                    m.d.comb += o.p.number.eq(numbers[step])
         # A report's words are at most a window apart, so their low bits tell them apart.
-        stays = current[_Step.REPORT.value] & (reporting[:7] != job.limit[_BIT:][:7])
+        stays = current[_Step.REPORT] & (reporting[:7] != job.limit[_BIT:][:7])
         m.d.comb += i.ready.eq(o.ready & ~stays & (left == current))
         with m.If(fired(i)):
             m.d.sync += [done.eq(0), reported.eq(0)]
@@ -168,7 +170,7 @@ class Scoreboard(wiring.Component):
         ram = Ram(m, "words", layout, words)
         job = p.job
         p.index = in_slice(job.scoreboard_base[: log2(words)], job.scoreboard_bits, p.number)
-        p.writes = (p.kind.as_value() <= _Step.MARK_PSN.value) & ~p.outside
+        p.writes = (p.kind <= _Step.MARK_PSN) & ~p.outside
         p.read("word", ram, p.index, transparent=True)
         p.step()
         arrived = named(m, "arrived", Mux(p.word.number == p.number, p.word.arrived, 0))

@@ -20,14 +20,14 @@ from .protection import FLAG_BYTES
 _DEPTH = 512
 """Writes in flight: 2 µs of the smallest packets."""
 
-_VOUCHED = struct(qp=QP, raw=1, stored=1, ack=1, psn=24, msn=24, syndrome=8, last=1)
+_VOUCHED = struct(qp=QP, raw=1, stored=1, fails=1, ack=1, psn=24, msn=24, syndrome=8, last=1)
 
 
 class Commit(wiring.Component):
     """Two in-order queues. Records leave the first on their payload's write response, and a flag is
     stored then. They leave the second on the flag's response, and an ACK is sent then.
 
-    After a failed write, nothing more of that QP is stored or acknowledged.
+    After a failed write, a NAK goes out, and nothing more of that QP is stored or acknowledged.
 
     Throughput: a record a cycle. Latency: 3 cycles from a response to what it allows.
     """
@@ -72,7 +72,7 @@ class Commit(wiring.Component):
         then = p.record.then
         flag, completion = then.kind == ActionKind.FLAG, then.kind == ActionKind.COMPLETION
         raw_broken = Signal()
-        with m.If(p.moves):
+        with m.If(p.moves & then.raw):
             m.d.sync += raw_broken.eq(p.broken)
         stores = (flag | completion) & ~p.broken & ~Mux(then.raw, raw_broken, p.qp.write_failed)
         entry = build(
@@ -90,13 +90,14 @@ class Commit(wiring.Component):
 
         o, landed = new_stream(_VOUCHED, "vouched"), new_stream(0, "landed")
         ack = then.kind == ActionKind.ACK
-        m.d.comb += assign(o.p, then, stored=stores, ack=ack, last=p.record.last)
+        fails = p.broken & ~then.raw & ~p.qp.write_failed
+        m.d.comb += assign(o.p, then, stored=stores, fails=fails, ack=ack, last=p.record.last)
         fork(
             m,
             "landed",
             landed,
             (self.flags, stores),
-            (self.faults[0], p.broken & ~then.raw),
+            (self.faults[0], fails),
             (o, 1),
         )
         p.finish(landed)
@@ -112,16 +113,22 @@ class Commit(wiring.Component):
 
         record, broken = p.record, p.qp.write_failed
         nak = record.syndrome != Syndrome.ACK
-        m.d.comb += assign(self.acks.p, record, msn=Mux(broken, p.acked_msn, record.msn))
+        flag_fails = p.error & ~record.raw & ~broken
+        m.d.comb += assign(
+            self.acks.p,
+            record,
+            msn=Mux(broken | ~record.ack, p.acked_msn, record.msn),
+            syndrome=Mux(record.ack, record.syndrome, Syndrome.OPERATION_ERROR),
+        )
         initial = written(bus, tables.QP_START).rq_messages
-        acked = fired(self.acks) & ~broken
+        acked = fired(self.acks) & record.ack & ~broken
         acked_msns.write(
             *share_writes(m, bus, tables.QP_START, initial, record.qp, record.msn, acked)
         )
         m.d.comb += assign(self.faults[1].p, qp=record.qp, cause=Cause.DMA_WRITE)
 
         stored = new_stream(0, "stored")
-        sends = record.ack & (nak | ~broken)
-        fork(m, "stored", stored, (self.acks, sends), (self.faults[1], p.error & ~record.raw))
+        sends = (record.ack & (nak | ~broken)) | record.fails | flag_fails
+        fork(m, "stored", stored, (self.acks, sends), (self.faults[1], flag_fails))
         m.d.comb += self.done.eq(fired(stored) & record.last)
         p.finish(stored)

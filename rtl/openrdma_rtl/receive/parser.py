@@ -107,7 +107,7 @@ class Parser(wiring.Component):
         p.latch("start", beat.position, first)
 
     def _envelope(self, p: Pipeline) -> None:
-        """The fields that say where the inner IP header is have one place without a tag, one with."""
+        """The fields that locate the inner IP header have one place without a tag, and one with."""
         lanes = self._config.beat_bytes
 
         def grab(name: str, at: int, size: int) -> None:

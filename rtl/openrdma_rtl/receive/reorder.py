@@ -136,7 +136,12 @@ class ReorderWindow(wiring.Component):
         m.d.sync += self.actions.valid.eq(1)
         m.d.sync += assign(action, **{"releases": 0} | fields)
         raw = self._packet.kind == ArrivalKind.RAW
+        m.d.sync += action.ordered.eq(self._ordered() & ~raw)
+        then = {"psn": self._state.now.cack} | then
         m.d.sync += assign(action.then, kind=kind, qp=self._state.qp, raw=raw, **then)
+
+    def _ordered(self) -> Expr:
+        return self._qp.ordered & (self._config.reorder_pages > 0)
 
     def _load(self, m: Module) -> None:
         state, arrival = self._state, self.i.p
@@ -187,7 +192,7 @@ class ReorderWindow(wiring.Component):
         accept = Signal()
         with m.State("DECIDE"):
             self._act(
-                m, ActionKind.NONE, {}, releases=1, page=self._page(packet.psn),
+                m, ActionKind.NONE, {}, releases=1, page=self._page(packet.psn), pages=facts.next,
                 **{name: packet[name] for name in ("location", "size", "start", "release")},
             )  # fmt: skip
             self._window.record(accept & ~facts.next, facts.bit, packet.last, packet.has_immediate)
@@ -244,8 +249,7 @@ class ReorderWindow(wiring.Component):
         ]
         with m.If(facts.above_max):
             m.d.sync += now.max_rcv.eq(near)
-        parks = self._qp.ordered & ~facts.next & (self._config.reorder_pages > 0)
-        with m.If(parks):
+        with m.If(self._ordered()):
             m.d.sync += self.actions.p.then.kind.eq(ActionKind.PARK)
         with m.Else():
             m.d.sync += self.actions.p.then.kind.eq(ActionKind.WRITE)
@@ -300,9 +304,8 @@ class ReorderWindow(wiring.Component):
                 msn=now.msn + window.count("last"),
             )
             m.d.sync += self._completed.eq(self._completed + window.count("immediate"))
-            if self._config.reorder_pages:
-                with m.If(self._qp.ordered):
-                    self._act(m, ActionKind.UNPARK, {}, page=self._page(now.cack + 1), pages=run)
+            with m.If(self._ordered()):
+                self._act(m, ActionKind.UNPARK, {}, page=self._page(now.cack + 1), pages=run)
             with m.If(window.runs_on):
                 m.next = "FETCH_WORD"
             with m.Else():
@@ -358,7 +361,7 @@ class ReorderWindow(wiring.Component):
         with m.State("ACKNOWLEDGE"), m.If(free(self.actions) & free(self.answers)):
             m.d.comb += self._state.changed.eq(1)
             with m.If(owed.ack | (owed.taken & now.cack_moved)):
-                then = {"psn": now.cack, "msn": now.msn, "syndrome": Syndrome.ACK}
+                then = {"msn": now.msn, "syndrome": Syndrome.ACK}
                 self._act(m, ActionKind.ACK, then)
                 m.d.sync += now.cack_moved.eq(0)
             m.d.sync += assign(

@@ -28,7 +28,7 @@ class Stash:
         return in_slice(self._attributes.stash_base, self._attributes.stash_bits, rqmsn)
 
     def connect(self, arrival: Expr, next_rqmsn: Expr) -> tuple[Expr, Expr]:
-        """`put` stores `arrival`. Returns the slot of `next_rqmsn` a cycle on, and if it is ours."""
+        """`put` stores `arrival`. Returns `next_rqmsn`'s slot a cycle on, and if it is ours."""
         m = self._m
         target = Signal(self._target, name="stash_target")
         m.d.comb += assign(target, arrival.location)

@@ -50,16 +50,20 @@ class SendLog(wiring.Component):
         p = Pipeline(m, self.i)
         p.frame, p.route, p.time = self.i.p.item, self.i.p.route, self.time
         frame = p.frame
-        p.logs = ~(frame.reply | frame.raw | frame.cancelled | (frame.opcode == Opcode.PROBE))
-        p.read("qp", host_table(m, config, bus, tables.QP, "log_base", "log_bits"), frame.packet.qp)
+        p.write = ~(frame.reply | frame.raw | (frame.opcode == Opcode.PROBE))
+        fields = ("state", "qpn", "p_key", "log_base", "log_bits")
+        p.read("qp", host_table(m, config, bus, tables.QP, *fields), frame.packet.qp)
         p.read("path", host_table(m, config, bus, tables.QP_PATH, "envelope"), frame.packet.qp)
         p.step()
 
+        # This is a frame's last look at its QP, which may have ended since it was launched.
+        p.cancelled = p.frame.cancelled | (~p.frame.raw & (p.qp.state == tables.QpState.RESET))
+        p.logs = p.write & ~p.cancelled
         packet = p.frame.packet
         base = p.qp.log_base << tables.PAGE_BITS - _RECORD
         slot = Cat(in_slice(base[:15], p.qp.log_bits, packet.psn), base[15:])
-        fields = {name: packet[name] for name in _LOGGED}
-        record = build(records.PACKET, logged=1, ev=p.route.ev, time=p.time, **fields)
+        logged = {name: packet[name] for name in _LOGGED}
+        record = build(records.PACKET, logged=1, ev=p.route.ev, time=p.time, **logged)
         m.d.comb += assign(self.records.p, address=slot << _RECORD, data=record, size_bits=_RECORD)
 
         stamped = new_stream(0, "stamped")
@@ -70,8 +74,9 @@ class SendLog(wiring.Component):
         with m.If(fired(stamped)):
             m.d.sync += o.valid.eq(1)
             m.d.sync += assign(
-                o.p, frame=p.frame, route=p.route, timestamp=p.time, envelope=p.path.envelope
+                o.p, p.qp, frame=p.frame, route=p.route, timestamp=p.time, envelope=p.path.envelope
             )
+            m.d.sync += o.p.frame.cancelled.eq(p.cancelled)
         first = fired(self.records) & ~packet.resent
         with m.If(first):
             m.d.sync += [self.advanced.valid.eq(1), self.advanced.p.eq(packet.qp)]

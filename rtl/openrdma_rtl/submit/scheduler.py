@@ -151,8 +151,8 @@ class Scheduler(wiring.Component):
         qp = host_table(m, config, self.tables, tables.QP, *fields, "credit_base").read(next_qp)
         error = mirror(m, "errors", self.errors, config.qps, "cause").read(next_qp)
         queue = mirror(m, "heads", self.heads, config.qps).read(next_qp)
-        fields = ("acked", "completed", "rcvd_bytes", "peer_mpr")
-        peer = mirror(m, "acked", self.acked, config.qps, *fields).read(next_qp)
+        feedback = ("acked", "completed", "rcvd_bytes", "peer_mpr")
+        peer = mirror(m, "acked", self.acked, config.qps, *feedback).read(next_qp)
         cwnd = mirror(m, "cwnd", self.cwnd, config.qps).read(next_qp).cwnd
 
         credit_index = qp.credit_base | state.next.credit

@@ -14,7 +14,7 @@ from ..lib.bits import Expr, build, choose, delayed, on_wire, struct, swap_bytes
 from ..lib.pipeline import Pipeline
 from ..lib.table import TABLE_BUS, host_table
 
-ROUTED = struct(frame=OUTGOING, route=ROUTE, timestamp=16, envelope=2)
+ROUTED = struct(frame=OUTGOING, route=ROUTE, timestamp=16, envelope=2, qpn=16, p_key=16)
 
 _TO_UDP = {
     Envelope.IPV4: wire.ETHERNET.size + wire.IPV4.size,
@@ -67,6 +67,7 @@ class Headers(wiring.Component):
         p = Pipeline(m, self.i)
         p.frame, p.route = self.i.p.frame, self.i.p.route
         p.timestamp, p.envelope = self.i.p.timestamp, self.i.p.envelope
+        p.qpn, p.p_key = self.i.p.qpn, self.i.p.p_key
         frame = p.frame
         p.probe = frame.opcode == Opcode.PROBE
         resent = frame.packet.resent & ~p.probe
@@ -76,7 +77,6 @@ class Headers(wiring.Component):
         p.udp_length = (words + (_FIXED + wire.ICRC_BYTES) // 4 << 2)[:13]
         fields = ("peer_qpn", "peer_mac", "peer_ip")
         p.read("path", host_table(m, config, bus, tables.QP_PATH, *fields), frame.packet.qp)
-        p.read("qp", host_table(m, config, bus, tables.QP, "qpn", "p_key"), frame.packet.qp)
         p.step()
 
         p.transport = self._transport(m, p)
@@ -101,7 +101,7 @@ class Headers(wiring.Component):
             wire.BTH,
             opcode=frame.opcode,
             pad=-frame.size[:2],
-            p_key=p.qp.p_key,
+            p_key=p.p_key,
             dqp=p.path.peer_qpn,
             ar=packet.ar & write,
             rtx=packet.resent & ~p.probe,
@@ -117,7 +117,7 @@ class Headers(wiring.Component):
             m.d.comb += body[8 * (wire.PETH.size - wire.TSETH.size) :][:16].eq(stamp)
         # SETH, NETH and PETH all name the requester's QP and then the responder's in bytes 8 to 11.
         with m.If(~write & (frame.opcode != Opcode.ACK)):
-            own, peer = swap_bytes(p.qp.qpn[:16]), swap_bytes(p.path.peer_qpn[:16])
+            own, peer = swap_bytes(p.qpn), swap_bytes(p.path.peer_qpn[:16])
             m.d.comb += body[64:96].eq(Mux(p.probe, Cat(own, peer), Cat(peer, own)))
         return Cat(udp, bth, body)
 

@@ -26,8 +26,8 @@ def _words(*headers: Header) -> int:
 
 
 class Launch(wiring.Component):
-    """Acknowledgements go first, but cannot starve data. A packet whose QP has stopped is cancelled,
-    and one that could not be fetched stops its QP before the next is looked at.
+    """Acknowledgements go first, but cannot starve data. A packet whose QP has stopped is
+    cancelled, and one that could not be fetched stops its QP before the next is looked at.
 
     Throughput: a frame a cycle. Latency: 2 cycles for data, 1 for acknowledgements.
     """

@@ -54,8 +54,8 @@ class Sprayer(wiring.Component):
         paths = host_table(m, config, self.tables, tables.QP_PATH, *fields)
         chosen = self._walk(m, self._pick_port(m, paths), self._find_skipped(m, paths))
 
-        fields = ("entropy", "segments") if config.srv6 else ("entropy",)
-        values = host_table(m, config, self.tables, tables.EV, *fields)
+        segments = ["segments"] if config.srv6 else []
+        values = host_table(m, config, self.tables, tables.EV, "entropy", *segments)
         p = Pipeline(m, chosen, "value")
         p.chosen = chosen.p
         p.read("entry", values, Cat(p.chosen.ev, p.chosen.ev_list))
@@ -215,8 +215,8 @@ class Sprayer(wiring.Component):
                 m.d.comb += self.counts.ev_skips.eq(1)
                 m.next = "LOAD"
             with m.State("SEARCH"):
-                onward = usable & ~below(ev[:_SLOT], HEALTH_WORD)
-                m.d.sync += [candidates.eq(onward & ~skipped), passed.eq(onward)]
+                onward = ~below(ev[:_SLOT], HEALTH_WORD)
+                m.d.sync += [candidates.eq(onward & usable & ~skipped), passed.eq(onward)]
                 m.d.sync += [skipping.eq(skipped), searches.eq(searches + 1)]
                 m.next = "PICK"
             with m.State("PICK"):
