@@ -137,6 +137,8 @@ class Host:
         attrs |= {"mtu": 2, "queue_bits": 6, "mpr": 4, "scoreboard_bits": 4, "max_wimm": 4}
         attrs |= {"mpr_dest": 4, "window_bits": 3, "max_wimm_dest": 4, "stash_bits": 2}
         attrs |= {"flag_mode": 1, "trim_nack": 1, "status_line": STATUS // 16}
+        if qp.get("ordered"):
+            attrs |= {"mpr": 1, "mpr_dest": 1, "window_bits": 1}
         self.table(t.QP, INDEX, **attrs | {"log_base": LOG >> 12, "log_bits": 10} | qp)
         context = {"valid": 1, "qp": INDEX, "lkey": KEY, "rkey": KEY, "flag_rkey": KEY, "unit": 1}
         context |= {"src_base": VA, "dst_base": VA, "src_stride": 1, "dst_stride": 1}

@@ -26,7 +26,7 @@ class Stores:
 
     def payload(self, address: int, data: bytes) -> Done:
         queues = [(f"{life} payload", life.payload) for life in self._lives() if life.payload]
-        if self.shadow.raw_frames and all(q[0].item.address != address for _, q in queues):
+        if self.shadow.raw_frames and locate(self.shadow.tables, self.rings.next_raw()) == address:
             return self._raw_frame(address, data)
         return self._match("payload", queues, address, data)
 
@@ -87,7 +87,6 @@ class Stores:
         if self.rings.raw.room <= 0:
             raise Mismatch("payload write", "a full raw ring", f"{len(data)} bytes at {address:#x}")
         place, trailer = self.rings.raw_frame(*frames.popleft().item)
-        same("raw frame address", self._address(place), address)
         same_bytes("raw frame", place.data, data)
         return partial(self._owe_trailer, trailer)
 

@@ -25,9 +25,13 @@ class HostRing:
     def room(self) -> int:
         return self.size - (self.produced - self.consumed & MASK_32)
 
+    @property
+    def next_slot(self) -> int:
+        return self.produced % max(self.size, 1)
+
     def claim(self) -> int:
         """The next slot. `produced` is then its sequence number."""
-        slot, self.produced = self.produced % self.size, self.produced + 1 & MASK_32
+        slot, self.produced = self.next_slot, self.produced + 1 & MASK_32
         return slot
 
 
@@ -60,6 +64,10 @@ class Rings:
             sequence=self.completions.produced,
         )
         return Flag(_span(self.settings.completion_ring, offset, entry), entry)
+
+    def next_raw(self) -> Span:
+        """The start of the slot that the next raw frame takes."""
+        return _span(self.settings.raw_ring, RAW_SLOT * self.raw.next_slot, b"")
 
     def raw_frame(self, port: int, frame: bytes) -> tuple[Place, Flag]:
         """Claims a slot."""
