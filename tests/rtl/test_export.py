@@ -40,7 +40,7 @@ class Awkward(wiring.Component):
 
 def test_tidied_verilog_is_proved_equal_to_the_design(tmp_path):
     text = export.verilog(Awkward(), "tidied")
-    assert "held[3:0] <= held[7:4];" in text and "{4{held[3]}}" in text
+    assert "o[3:0] <= o[7:4];" in text and "{4{o[3]}}" in text
     assert not re.search(r"always @\*$", text, re.M)
     (tmp_path / "tidied.v").write_text(text)
     verilate.lint(tmp_path / "tidied.v", "tidied")
