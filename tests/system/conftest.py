@@ -1,0 +1,38 @@
+from contextlib import ExitStack
+
+import pytest
+
+from openrdma_sim.world.cluster import Cluster
+from openrdma_sim.world.settings import FabricSettings
+
+_SETTLING_US = 12
+"""Longer than lock step lets a NIC owe an output."""
+
+
+def pytest_addoption(parser):
+    parser.addoption("--backend", default="native", help="back end of the system tests")
+
+
+@pytest.fixture(scope="session")
+def backend(request):
+    return request.config.getoption("--backend")
+
+
+@pytest.fixture
+def network(request, backend):
+    """Opens a cluster in lock step. Keywords that `Cluster` lacks are settings of the fabric."""
+    clusters, failures = [], request.session.testsfailed
+
+    def open_cluster(nics=backend, *, lockstep=True, **options):
+        fabric = {key: options.pop(key) for key in FabricSettings.model_fields if key in options}
+        cluster = Cluster(nics, fabric=FabricSettings(**fabric), lockstep=lockstep, **options)
+        clusters.append(cluster)
+        return cluster
+
+    yield open_cluster
+    with ExitStack() as stack:
+        for cluster in clusters:
+            if request.session.testsfailed > failures:
+                cluster.__exit__(AssertionError, None, None)
+            else:
+                stack.enter_context(cluster).run_for(_SETTLING_US)
