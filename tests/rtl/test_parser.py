@@ -21,6 +21,7 @@ from .common import edgy, small
 
 VECTORS = Path(__file__).resolve().parents[3] / "shared" / "vectors" / "mrc-frames.json"
 MAC, IPV4, IPV6, QPN = bytes(range(2, 8)), bytes(range(4)), bytes(range(16)), 0x123456
+TRIMMED, LAST_HOP = Settings().dscp_trimmed, Settings().dscp_lasthop
 HEADERS = {
     "meth": headers.Meth,
     "tseth": headers.Tseth,
@@ -99,7 +100,7 @@ def request_of(packet):
     fields = {"psn": bth.psn, "ar": bth.ar, "ce": packet.ce, "entropy": packet.ev}
     fields |= {"timestamp": packet.timestamp, "udp_length": packet.udp.length}
     if packet.trimmed:
-        return fields | {"kind": ArrivalKind.TRIMMED, "last_hop": packet.dscp == 46}
+        return fields | {"kind": ArrivalKind.TRIMMED, "last_hop": packet.dscp == LAST_HOP}
     if packet.peth:
         return fields | {"kind": ArrivalKind.PROBE, "rqmsn": packet.peth.probe_id}
     if reth := packet.reth:
@@ -131,7 +132,7 @@ def random_packet(rng):
     parts = {n: HEADERS[n].unpack(rng.randbytes(getattr(wire, n.upper()).size), 0) for n in names}
     if opcode in headers.WRITES:
         parts["payload"] = rng.randbytes(rng.choice([0, *[rng.randrange(200)] * 20, 4096]))
-    marks = {"dscp": rng.choice([0] * 12 + [46, 47]), "ecn": rng.getrandbits(2)}
+    marks = {"dscp": rng.choice([0] * 12 + [LAST_HOP, TRIMMED]), "ecn": rng.getrandbits(2)}
     ipv6 = Ipv6(rng.randbytes(16), IPV6, flow_label=rng.getrandbits(20), **marks)
     ip = rng.choice([Ipv4(rng.randbytes(4), IPV4, **marks), ipv6])
     if rng.random() < 0.3:
@@ -171,9 +172,5 @@ async def published_frames_give_their_listed_fields(dut):
         packet = decode(frame)
         assert describe(packet) == vector["fields"]
         await rig.become(packet.ethernet.dst, [packet.ip.dst], packet.bth.dqp, packet.bth.p_key)
-        if not packet.trimmed:
-            # Some untrimmed frames carry the DSCP that by default marks a trim at the last hop.
-            rig.settings.dscp_lasthop = rig.settings.dscp_trimmed
-            rig.bench.set(settings_dscp_lasthop=rig.settings.dscp_trimmed)
         await rig.exchange([frame])
     assert len(rig.requests.cycles) + len(rig.feedback.cycles) == rig.counts["rx_frames"]

@@ -27,6 +27,7 @@ QPS = [
     {"mpr_dest": 1, "window_base": 2, "window_bits": 1, "ordered": 1, "trim_nack": 1},
 ]
 IMMEDIATES = 32
+TRIMMED = Settings().dscp_trimmed
 
 
 def test_reorder(run_bench):
@@ -109,7 +110,11 @@ class Rig:
         """Gives the packet to both sides. Returns what `check` needs."""
         rng = self.rng
         bth = replace(packet.bth, ar=int(rng.random() < 0.05), rtx=int(rng.random() < 0.03))
-        ip = replace(packet.ip, ecn=3 * (rng.random() < 0.03), dscp=rng.choice([46, 47]))
+        ip = replace(
+            packet.ip,
+            ecn=3 * (rng.random() < 0.03),
+            dscp=rng.choice([TRIMMED, Settings().dscp_lasthop]),
+        )
         udp = Udp(rng.getrandbits(16), length=48 + len(packet.payload))
         packet = replace(packet, bth=bth, ip=ip, udp=udp, tseth=Tseth(rng.getrandbits(16)))
         self.arrivals += 1
@@ -192,7 +197,11 @@ def arrival_of(packet):
     """What the parser and the protection block make of a packet."""
     bth, size = packet.bth, len(packet.payload)
     fields = {"psn": bth.psn, "ar": bth.ar, "rtx": bth.rtx, "ce": packet.ce, "size": size}
-    fields |= {"entropy": packet.ev, "timestamp": packet.timestamp, "last_hop": packet.dscp == 46}
+    fields |= {
+        "entropy": packet.ev,
+        "timestamp": packet.timestamp,
+        "last_hop": packet.dscp != TRIMMED,
+    }
     fields |= {"udp_length": packet.udp.length}
     if packet.peth:
         return fields | {"kind": ArrivalKind.PROBE, "rqmsn": packet.peth.probe_id}
