@@ -129,11 +129,11 @@ class Rig:
     async def check(self, peer, arrival, response, passed):
         first = {"then.kind": ActionKind.NONE, "releases": 1, "release": arrival["release"]}
         if response.counter == "rx_packets":
-            parks = peer.attrs.ordered and not passed
+            parks = peer.attrs.ordered
             first |= {name: arrival[name] for name in ("location", "size")}
             first |= {"then.kind": ActionKind.PARK if parks else ActionKind.WRITE}
-            first |= {"page": arrival["psn"] % 128} if parks else {}
-        (await self.action()).check(first | {"then.qp": peer.qp})
+            first |= {"page": arrival["psn"] % 128, "pages": bool(passed)} if parks else {}
+        (await self.action()).check(first | {"then.qp": peer.qp, "ordered": peer.attrs.ordered})
         waiting = passed[1:] if peer.attrs.ordered else ()
         while waiting:
             beat = await self.action()
