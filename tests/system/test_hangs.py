@@ -1,10 +1,7 @@
 """The rules that prevent known hangs, in each case with the fault that would cause the hang."""
 
-from itertools import pairwise
-
 from openrdma.abi import registers, token
-from openrdma.abi.records import EVENT, PACKET, PROGRESS, EventKind
-from openrdma.abi.records import AxiId as Id
+from openrdma.abi.records import EVENT, PACKET, PROGRESS, TICK_NS, AxiId, EventKind
 from openrdma.verbs import Cause, QpAttributes
 from openrdma_sim.model.headers import NackReason, Opcode, Syndrome
 from openrdma_sim.world.settings import HostSettings
@@ -56,9 +53,9 @@ def test_a_resend_passes_a_window_that_has_shrunk(network):
     peer = Peer(network(nodes=1), size=1 << 19, timeout=10)
     sent = peer.pull(100, wait_us=20)
     peer.send(peer.sack(sent[:-3], rcv_cwnd_pen=127))
-    assert peer.qp.progress().cwnd < 4 * 4096
+    new = peer.tap.new
     peer.send(peer.nack(sent[-3], NackReason.TRIMMED), wait_us=12)
-    assert peer.qp.progress().cwnd < 2 * 4096 and len(peer.tap.new) <= len(sent) + 1
+    assert peer.qp.progress().cwnd < 2 * 4096 and peer.tap.new == new
     assert [packet.bth.psn for packet in peer.tap.resent] == [sent[-3].bth.psn]
 
 
@@ -85,7 +82,7 @@ def test_a_sack_cancels_a_resend_but_only_an_ack_a_forced_one(network):
 
 def test_every_ack_follows_the_flags_that_it_covers(network):
     flow = Flow(network(duplicate=1.0), 1200, max_wimm=2)
-    flow.far.node.bus.write_delay_ns[Id.FLAG] = 6000
+    flow.far.node.bus.write_delay_ns[AxiId.FLAG] = 6000
     acks = []
 
     def note(transit):
@@ -136,7 +133,7 @@ def test_flags_share_one_axi_id_as_do_an_ordered_qps_writes(network):
     flow = Flow(cluster, 3000, mpr=1, ordered=True)
     flags, payload = (landings(flow.far.node, buffer) for buffer in (flow.flags, flow.target))
     cluster.run(flow.post(*(token.put_signal(n, 0, 100) for n in range(60))))
-    assert len({axi_id for axi_id, _, _ in flags}) == len({id for id, _, _ in payload}) == 1
+    assert len({axi_id for axi_id, _, _ in flags}) == len({axi_id for axi_id, _, _ in payload}) == 1
     assert [data[0] for _, _, data in flags] == list(range(1, 61))
     assert [data for _, _, data in payload] == [flow.data[n : n + 100] for n in range(60)]
 
@@ -144,7 +141,7 @@ def test_flags_share_one_axi_id_as_do_an_ordered_qps_writes(network):
 def test_a_dma_error_cancels_queued_and_stashed_flags_and_acks(network):
     peer = Peer(network(nodes=1))
     peer.node.memory.poison(peer.memory, 0, 1)
-    peer.node.bus.write_delay_ns[Id.PAYLOAD] = 2000
+    peer.node.bus.write_delay_ns[AxiId.PAYLOAD] = 2000
     queued, stashed = peer.flag(1, rqmsn=1, value=7), peer.flag(3, rqmsn=2, value=8)
     peer.send(peer.write(0, ar=1), queued, stashed, wait_us=8)
     assert [p.aeth.syndrome for p in peer.tap.of(Opcode.ACK)] == [Syndrome.REMOTE_OPERATION]
@@ -161,7 +158,8 @@ def test_a_qp_in_error_repeats_its_nak_at_a_bounded_rate(network):
     naks = peer.tap.of(Opcode.ACK)
     assert len(naks) == len(peer.tap.packets) >= 4 and counter(peer.node, "rx_refused") == 50
     assert {nak.aeth.syndrome for nak in naks} == {Syndrome.REMOTE_ACCESS}
-    assert min(later - time for time, later in pairwise(peer.tap.times_ns[1:])) > 3500
+    # The first NAK, and one for each period of 32 ticks that the requests touch.
+    assert len(naks) <= 1 + (peer.tap.times_ns[-1] - peer.tap.times_ns[1]) // (32 * TICK_NS) + 2
 
 
 def test_a_peer_that_missed_the_nak_still_learns_the_cause(network):

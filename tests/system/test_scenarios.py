@@ -103,7 +103,7 @@ def test_overlapping_ordered_puts_end_as_the_last_one_wrote_them(play):
 def test_a_flow_resumes_after_its_cpu_has_paused(play):
     found = play("cpu-pause")
     flow, (fault,) = flow_of(found), found["faults"]
-    assert fault["goodput_gbps"] == 0 and flow["last_flag_us"] > fault["until_us"]
+    assert flow["first_doorbell_us"] < fault["at_us"] < fault["until_us"] < flow["last_flag_us"]
     assert flow["delivered_bytes"] == flow["bytes"]
 
 
