@@ -31,6 +31,8 @@ class Bus:
         self.jitter = round(settings.write_jitter_ns * NS)
         self.write_delay_ns: dict[int, float] = {}
         """Further delay of the writes of an AXI ID."""
+        self.read_tags: int | None = None
+        """Reads that may be outstanding, as on a card. A further one waits for the oldest."""
         self.write_watchers: list[Callable[[int, int, bytes], object]] = []
         """Each gets the AXI ID, bus address and data of a write that has just landed."""
         self.driver_memory_written: Callable[[int], None] = lambda address: None
@@ -41,9 +43,14 @@ class Bus:
         self._random = rng.random
         self._last_landing: dict[int, int] = {}
         self._last_register = 0
+        self._tags_free: deque[int] = deque()
         self._asked: deque[tuple[int | None, RegisterAnswer]] = deque()
 
     def dma_read(self, time: int, address: int, size: int) -> None:
+        if self.read_tags:
+            if len(self._tags_free) >= self.read_tags:
+                time = max(time, self._tags_free.popleft())
+            self._tags_free.append(time + 2 * self.one_way)
         self._kernel.at(time + self.one_way, self._read, address & -self._beat, size)
 
     def dma_write(self, time: int, axi_id: int, address: int, data: bytes) -> None:

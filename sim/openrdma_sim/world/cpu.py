@@ -91,7 +91,7 @@ class Cpu:
         self.pauses: list[Outage] = []
         self._kernel = kernel
         self._device = device
-        self._poll = poll
+        self.poll = poll
         self._latency = latency
         self._due = NEVER
         self._earliest = 0
@@ -120,7 +120,7 @@ class Cpu:
         self.turns += 1
         self._polling, self._device.delay = True, self._latency
         try:
-            timer_ns = self._poll()
+            timer_ns = self.poll()
         finally:
             self._polling, self._device.delay = False, 0
         if timer_ns is not None:

@@ -1,0 +1,1 @@
+"""Other designs, as models beside the golden model, for comparison."""
