@@ -9,7 +9,7 @@ from openrdma.abi.config import NicConfig
 from openrdma.abi.token import DOORBELL_WINDOW
 
 from ..ports import Board, Nic, NicOutputs
-from .messages import BUSES, COUNTS, PAGE, Kind, Message, decode
+from .messages import BUSES, COUNTS, HEADER, PAGE, Kind, Message, decode, split
 
 _LONGEST_DOORBELL = 256 * 8
 
@@ -69,7 +69,7 @@ class _Inputs:
     def _send(
         self, kind: Kind, time: int, address: int, value: int, error: bool, data: bytes = b""
     ) -> None:
-        self._batch.append(Message(kind, self._node, time, address, value, error, data).encode())
+        self._batch += HEADER.pack(kind, self._node, time, address, value, error, len(data)), data
 
 
 def _check(name: str, value: int, limit: int) -> None:
@@ -98,8 +98,7 @@ class BatchedBackend(ABC):
         batch = b"".join(self._batch)
         self._batch.clear()
         self.cycles = max(self.cycles, -(-until // self._cycle_ps))
-        for message in decode(self._run(batch)):
-            self._deliver(message)
+        self._deliver(self._run(batch))
 
     def reset(self, time: int, node: int) -> None:
         """Pulses `rst` of one NIC.
@@ -130,20 +129,21 @@ class BatchedBackend(ABC):
             raise self._fault
         return self._exchange(batch, self.cycles)
 
-    def _deliver(self, message: Message) -> None:
-        kind, node, time, address, value, error, data = message
-        outputs = self._outputs[node]
-        if kind == Kind.TRANSMIT:
-            outputs.transmit(time, value, data)
-        elif kind == Kind.DMA_READ:
-            outputs.dma_read(time, address, value)
-        elif kind == Kind.DMA_WRITE:
-            outputs.dma_write(time, value, address, data)
-        elif kind == Kind.REGISTER_DONE:
-            outputs.register_done(time, value, error)
-        else:
-            self._fault = BusError(node, time // self._cycle_ps, data.decode())
-            raise self._fault
+    def _deliver(self, batch: bytes) -> None:
+        write, transmit, read = Kind.DMA_WRITE, Kind.TRANSMIT, Kind.DMA_READ
+        for kind, node, time, address, value, error, data in split(batch):
+            outputs = self._outputs[node]
+            if kind == write:
+                outputs.dma_write(time, value, address, data)
+            elif kind == transmit:
+                outputs.transmit(time, value, data)
+            elif kind == read:
+                outputs.dma_read(time, address, value)
+            elif kind == Kind.REGISTER_DONE:
+                outputs.register_done(time, value, error)
+            else:
+                self._fault = BusError(node, time // self._cycle_ps, data.decode())
+                raise self._fault
 
     @abstractmethod
     def _exchange(self, batch: bytes, cycles: int) -> bytes:

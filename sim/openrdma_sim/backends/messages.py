@@ -50,16 +50,21 @@ class Message(NamedTuple):
     data: bytes = b""
 
     def encode(self) -> bytes:
-        return _HEADER.pack(*self[:-1], len(self.data)) + self.data
+        return HEADER.pack(*self[:-1], len(self.data)) + self.data
 
 
 # `struct Header` in harness/link.h reads this.
-_HEADER = struct.Struct("<BIQQI?I")
+HEADER = struct.Struct("<BIQQI?I")
+
+
+def split(batch: bytes) -> Iterator[tuple[int, int, int, int, int, bool, bytes]]:
+    """The fields of each message: plain tuples are much quicker to make."""
+    at, end, size, unpack = 0, len(batch), HEADER.size, HEADER.unpack_from
+    while at < end:
+        kind, node, time, address, value, error, length = unpack(batch, at)
+        at += size + length
+        yield kind, node, time, address, value, error, batch[at - length : at]
 
 
 def decode(batch: bytes) -> Iterator[Message]:
-    at = 0
-    while at < len(batch):
-        kind, node, time, address, value, error, length = _HEADER.unpack_from(batch, at)
-        at += _HEADER.size + length
-        yield Message(kind, node, time, address, value, error, batch[at - length : at])
+    return map(Message._make, split(batch))

@@ -13,6 +13,7 @@ from openrdma.abi import wire
 from ..model.translation import beats
 from ..ports import WIRE_OVERHEAD
 from ..world.memory import round_up
+from ..world.settings import HostSettings
 from .load import Load
 
 _HEADERS = (wire.ETHERNET, wire.IPV4, wire.UDP, wire.BTH, wire.METH, wire.TSETH, wire.RETH)
@@ -33,15 +34,18 @@ class Limit:
 
 
 def limit(load: Load) -> Limit:
-    frames = [_FRAMING + round_up(size, 4) for _, size in load.packets()]
-    frames += [_FLAG_FRAME] * load.signalled
+    packets = [_FRAMING + round_up(size, 4) for _, size in load.packets()]
+    frames = packets + [_FLAG_FRAME] * load.signalled
     wire_bytes = sum(frames) + WIRE_OVERHEAD * len(frames)
     stream = sum(beats(0, frame, load.config.beat_bytes) for frame in frames)
     reads, writes = (_dma_beats(load, offset) for offset in load.offsets)
     cycles = max(stream, reads, writes + load.signalled)
+    bus_ns = cycles * load.cycle_ns
+    if load.read_tags:
+        bus_ns = max(bus_ns, len(packets) * HostSettings().dma_latency_ns / load.read_tags)
     return Limit(
         wire=load.fabric.link_gbps * load.config.ports * load.size / wire_bytes,
-        bus=8 * load.size / (cycles * load.cycle_ns),
+        bus=8 * load.size / bus_ns,
     )
 
 

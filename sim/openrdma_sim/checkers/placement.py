@@ -82,14 +82,15 @@ class Placement:
         is_flag = headers.opcode == Opcode.WRITE_ONLY_IMM and not data and qp["flag_mode"] == 1
         if is_flag and immediate is not None:
             data = immediate.to_bytes(4, "little")
-        packet = window.packets.setdefault(headers.psn, Packet(window, headers.psn))
+        if (packet := window.packets.get(headers.psn)) is None:
+            packet = window.packets[headers.psn] = Packet(window, headers.psn)
         if packet.complete:
             return
         if not data:
             self._complete(packet)
         elif region := self._tables.region(rkey, qp["pd"], va, len(data)):
             store = Store(va, data, is_flag, region)
-            if all(piece.store != store for piece in packet.pieces):
+            if store not in [piece.store for piece in packet.pieces]:
                 self._entitle(packet, store)
 
     def claim(self, address: int, data: bytes) -> Piece | None:

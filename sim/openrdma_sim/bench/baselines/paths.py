@@ -12,8 +12,8 @@ from .go_back_n import GoBackN
 
 _LOSSES = (0, 0.001, 0.01, 0.05)
 _FLOWS = (4, 8, 16)
-_THIN_PATHS = FabricSettings(paths=8, path_gbps=25)
-"""Twice the link's rate in all, and any four flows that are apart fill the link."""
+_THIN_PATHS = FabricSettings(paths=4, path_gbps=25)
+"""Together they just carry the link's rate."""
 
 
 def _row(name: str, measure: str, loads: list[Load], rates: list[float]) -> Row:
@@ -41,12 +41,12 @@ def against_loss(effort: Effort) -> list[Row]:
 
 
 def collisions(effort: Effort) -> list[Row]:
-    """Modelled: flows sprayed over 8 paths of 25G, against each flow hashed to one of them."""
+    """Modelled: flows sprayed over 4 paths of 25G, against each flow hashed to one of them."""
     rows = []
     for flows in _FLOWS:
         load = replace(BULK, qps=flows, puts=8 * MIB // BULK.size // flows, fabric=_THIN_PATHS)
         for name, title, spray in (("spray", "Spraying", True), ("one-path", "One path", False)):
             loads = [replace(load, spray=spray, seed=seed) for seed in effort.seeds]
-            measure = f"{title}, {flows} flows on 8 paths of 25G"
+            measure = f"{title}, {flows} flows on 4 paths of 25G"
             rows.append(_row(f"{name}/flows-{flows}", measure, loads, _modelled(loads)))
     return rows

@@ -7,7 +7,7 @@ from openrdma.abi.records import AxiId
 
 from ...ports import NicOutputs
 from ..translation import beats
-from .timing import Agenda, Bus
+from .timing import RESPONSE_CYCLES, Agenda, Bus
 
 ReadDone = Callable[[bytes, bool], None]
 WriteDone = Callable[[bool], None]
@@ -54,7 +54,7 @@ class Dma:
         self.outputs.dma_write(self.agenda.now, axi_id, address, data)
 
     def write_done(self, time: int, axi_id: int, error: bool) -> None:
-        self._responded_at = max(time, self._responded_at)
+        self._responded_at = max(time + RESPONSE_CYCLES * self._w.cycle_ps, self._responded_at)
         self.agenda.at(self._responded_at, self._respond, self._writes[axi_id].popleft(), error)
 
     def _respond(self, done: Callable[..., None], *answer: bytes | bool) -> None:

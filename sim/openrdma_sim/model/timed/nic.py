@@ -44,7 +44,7 @@ class ModelNic:
         self.dma = Dma(agenda, outputs, config.beat_bytes, stalling_bus, node.counters)
         self.reporter = Reporter(node, agenda, self.dma, lambda: self.clock.ticks(agenda.now))
         self.sender = Sender(node, board, outputs, self.reporter, stalling_bus())
-        self.receiver = Receiver(node, self.reporter, self.sender)
+        self.receiver = Receiver(node, self.reporter, self.sender, Bus(board.cycle_ps))
         self._doorbell, self._control, self._rx = (Bus(board.cycle_ps) for _ in range(3))
         self._fenced_work = 0, 0
         self._fenced_records: int | None = 0
@@ -62,8 +62,9 @@ class ModelNic:
         self.agenda.at(self._control.occupy(time, REGISTER_CYCLES), self._access, offset, None)
 
     def receive(self, time: int, port: int, frame: bytes, bad: bool) -> None:
-        cycles = max(PACKET_CYCLES, beats(0, len(frame), self.node.config.beat_bytes))
-        parsed = self._rx.occupy(time, cycles) + FRAME_TO_WRITE * self.cycle_ps
+        whole = self._rx.occupy(time, beats(0, len(frame), self.node.config.beat_bytes))
+        judged = self.receiver.turns.occupy(whole, PACKET_CYCLES)
+        parsed = judged + (FRAME_TO_WRITE - PACKET_CYCLES) * self.cycle_ps
         self.agenda.at(parsed, self.receiver.frame, port, frame, bad)
 
     def read_done(self, time: int, data: bytes, error: bool) -> None:

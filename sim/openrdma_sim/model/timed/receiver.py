@@ -13,15 +13,18 @@ from ..translation import locate
 from ..work import Ack, Completion, Place, Store
 from .reporter import Reporter
 from .sender import Sender
+from .timing import ANSWER_CYCLES, Bus
 
 
 class Receiver:
     """Also the commit stage's ports."""
 
-    def __init__(self, node: Node, reporter: Reporter, sender: Sender) -> None:
+    def __init__(self, node: Node, reporter: Reporter, sender: Sender, turns: Bus) -> None:
         self.node, self.counters, self.reporter, self.sender = node, node.counters, reporter, sender
         self.dma, self.egress = reporter.dma, sender.egress
         self.commit = Commit(self)
+        self.turns = turns
+        """Frames take it one at a time."""
 
     def frame(self, port: int, frame: bytes, bad: bool) -> None:
         self.counters["rx_frames"] += 1
@@ -78,6 +81,8 @@ class Receiver:
         if response.reply:
             self.egress.reply(qp, response.reply)
         self.reporter.stop(qp, response.cause)
+        answers = bool(response.reply) + sum(not isinstance(it, Place) for it in response.work)
+        self.turns.occupy(0, ANSWER_CYCLES * answers)
         for work in response.work:
             self.commit.add(qp, work)
 

@@ -10,12 +10,16 @@ from openrdma.abi.records import TICK_NS
 from openrdma.abi.registers import TICK_STEP
 
 DOORBELL_TO_READ = 18
-READ_TO_FRAME = 25
+READ_TO_FRAME = 32
 """From the last beat of read data, or the scheduling of a packet without any, to its frame."""
-FRAME_TO_WRITE = 35
+FRAME_TO_WRITE = 42
 """From a frame's last beat in to its first beat of write data, or to its effect on a QP."""
+RESPONSE_CYCLES = 7
+"""From a write's response to the flag or ACK that waited for it."""
 PACKET_CYCLES = 3
 """The least between two packets in one direction."""
+ANSWER_CYCLES = 1
+"""What each SACK, NACK, ACK or flag that a packet draws adds to that."""
 REGISTER_CYCLES = 4
 
 TICK_PS = 1000 * TICK_NS

@@ -1,0 +1,95 @@
+import json
+from pathlib import Path
+
+import pytest
+from typer.testing import CliRunner
+
+from openrdma_sim.bench import catalog, page, record
+from openrdma_sim.bench.rows import Row, Source
+from openrdma_sim.bench.transfer import WrongResult
+from openrdma_sim.cli import app
+
+MANUAL = Path(__file__).parents[2] / "docs" / "performance.md"
+
+
+def bench(*arguments):
+    return CliRunner().invoke(app, ["bench", *map(str, arguments)])
+
+
+def test_json_has_the_limit_and_says_what_was_modelled():
+    result = bench("put-signal", "--quick", "--backend", "model", "--json")
+    small, large = json.loads(result.stdout)
+    assert (small["name"], large["name"]) == ("put-signal/1024", "put-signal/7408")
+    assert (small["source"], small["verdict"]) == ("modelled", "goal")
+    assert small["share"] == small["value"] / small["limit"] == pytest.approx(1, abs=0.01)
+
+
+def test_every_bench_is_listed_and_in_the_manual():
+    listed = [line.split(" ")[0] for line in bench("--list").stdout.splitlines()]
+    manual = MANUAL.read_text()
+    for name in catalog.BENCHES:
+        assert name in listed
+        assert f"`{name}`" in manual
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["fast"], "no bench is called 'fast'"),
+        (["--check", "--record"], "either"),
+        (["--check", "--backend", "model"], "the RTL's"),
+        (["--record", "speed"], "no figures are recorded for speed"),
+        (["--check", "--figures", __file__], "not a JSON object"),
+    ],
+)
+def test_bad_input(arguments, message):
+    result = bench(*arguments)
+    assert result.exit_code == 2
+    assert message in result.stderr
+
+
+def test_check_holds_the_rtl_to_what_record_wrote(tmp_path):
+    file = tmp_path / "figures.json"
+    file.write_text('{"another": 7}')
+    assert "no recorded figure" in bench("latency", "--check", "--figures", file).stderr
+    assert bench("latency", "--record", "--figures", file).exit_code == 0
+    assert bench("latency", "--check", "--figures", file).exit_code == 0
+    figures = record.read(file)
+    assert figures["another"] == 7
+    file.write_text(json.dumps(figures | {"latency/flag": figures["latency/flag"] / 1.04}))
+    result = bench("latency", "--check", "--figures", file)
+    assert result.exit_code == 1
+    assert "latency/flag is" in result.stderr and "latency/doorbell" not in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("value", "less_is_better", "fails"),
+    [(97.1, 0, 0), (96.9, 0, 1), (200, 0, 0), (102.9, 1, 0), (103.1, 1, 1), (50, 1, 0)],
+)
+def test_only_a_figure_that_is_3_percent_worse_fails(value, less_is_better, fails):
+    row = Row("x", "", value, "", Source.SIMULATED, less_is_better=less_is_better)
+    assert len(record.regressions({"x": 100}, [row])) == fails
+
+
+def test_a_model_that_strays_from_the_rtl_fails_the_check():
+    row = Row("agreement", "", 3.5, "%", Source.MODELLED, must=3, less_is_better=True)
+    assert record.regressions({}, [row]) == ["agreement is 3.5 %, and must reach 3"]
+
+
+def test_a_fault_in_one_bench_keeps_the_rows_of_the_others(monkeypatch):
+    def broken(effort):
+        raise WrongResult("put 3 arrived with wrong bytes")
+
+    monkeypatch.setitem(catalog.BENCHES, "loss", broken)
+    result = bench("loss", "latency", "--backend", "model")
+    assert result.exit_code == 1
+    assert "loss: put 3" in result.stderr
+    assert "latency/flag" in result.stdout
+
+
+def test_a_page_keeps_its_own_words_and_other_rows():
+    head = "Text\n\n| Row | Note | Result | Share |\n|---|---|---|---|\n"
+    other = "| `b` | x | 1 | 2 |\n"
+    row = Row("a", "", 90.04, "Gb/s", Source.SIMULATED, limit=100)
+    updated = page.update(f"{head}| `a` | mine | | |\n{other}", [row])
+    assert updated == f"{head}| `a` | mine | 90.0 Gb/s | 90.0% |\n{other}"
