@@ -59,7 +59,7 @@ class Frames:
         if packet.bth.opcode in WRITES:
             self._check_write(seen)
         elif packet.peth:
-            send = claim_probe(life, packet.peth.probe_id)
+            send = claim_probe(self.shadow, life, packet.peth.probe_id)
             self._check_request(f"{life} probe", seen, send)
         else:
             body = (

@@ -85,12 +85,15 @@ def _schedule(shadow: Shadow, life: Life) -> Send:
     return send
 
 
-def claim_probe(life: Life, probe_id: int) -> Send:
-    for send in life.commands:
-        if send.descriptor.kind == PacketKind.PROBE and send.descriptor.value & 0xFFFF == probe_id:
-            life.commands.remove(send)
-            return send
-    raise Mismatch(f"{life} probe", "no command that asks for it", f"ID {probe_id}")
+def claim_probe(shadow: Shadow, life: Life, probe_id: int) -> Send:
+    probes = (send for send in life.commands if send.descriptor.kind == PacketKind.PROBE)
+    asked = [send for send in probes if send.descriptor.value & 0xFFFF == probe_id]
+    if not asked:
+        raise Mismatch(f"{life} probe", "no command that asks for it", f"ID {probe_id}")
+    # An earlier one with this ID may have found its port down.
+    send = min(asked, key=lambda it: shadow.was_down(usable_ports(shadow, life, it), it.since))
+    life.commands.remove(send)
+    return send
 
 
 def check_log(shadow: Shadow, address: int, data: bytes) -> None:
