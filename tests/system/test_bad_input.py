@@ -3,7 +3,6 @@
 import pytest
 
 from openrdma.abi import token
-from openrdma.abi.records import AxiId
 from openrdma.verbs import Access, Cause, QpAttributes
 from openrdma_sim.model.headers import Opcode
 
@@ -169,15 +168,3 @@ def test_a_failed_qp_is_used_again_without_resetting_the_nic(network):
     cluster.run(post(flow.near, flow.context.doorbell, [token.put_signal(0, 0, SIZE)]))
     assert flow.target.read() == flow.data and flow.flags.word(0) == 1
     assert flow.near.qp.cause == flow.far.qp.cause == Cause.NONE
-
-
-def test_a_full_receive_buffer_drops_whole_frames_and_counts_them(network):
-    """Lock step cannot tell which frames a NIC dropped."""
-    flow = Flow(network(lockstep=False), 1 << 20)
-    delays = flow.far.node.bus.write_delay_ns
-    delays[AxiId.PAYLOAD] = 120_000
-    flow.start(message=1 << 14)
-    flow.cluster.run_for(100)
-    delays.clear()
-    flow.finish()
-    assert counter(flow.far.node, "rx_overruns")

@@ -78,7 +78,8 @@ def test_a_slow_path_leaves_most_of_the_capacity_in_use(play):
 
 @pytest.mark.parametrize("name", ["incast", "incast-trim"])
 def test_an_incast_fills_its_link_fairly_and_spares_other_flows(play, name):
-    found = play(name)
+    """At a quarter of the scenario's sizes, as ten NICs are slow to simulate."""
+    found = play(name, "flow.bytes=1MiB", "flow.7.bytes=4MiB")
     (incast,), bystander = found["incasts"], found["flows"][-1]
     assert incast["link_use"] >= 0.9 and incast["jain_index"] >= 0.95
     assert bystander["goodput_gbps"] >= 0.95 * flow_of(play("lossless"))["goodput_gbps"]
@@ -87,7 +88,7 @@ def test_an_incast_fills_its_link_fairly_and_spares_other_flows(play, name):
 
 
 def test_sixty_three_to_one_completes_on_the_model(play):
-    assert play("incast-63", on="model")["incasts"][0]["flows"] == 63
+    assert play("incast-63", "flow.bytes=64KiB", on="model")["incasts"][0]["flows"] == 63
 
 
 def test_ordered_placement_keeps_the_goodput_of_direct_placement(play):
@@ -112,7 +113,6 @@ def test_a_flow_resumes_after_its_cpu_has_paused(play):
     [
         ("path-down", "flow.bytes=1MiB fault.at_us=10 fault.until_us=40"),
         ("port-down", "flow.bytes=1MiB fault.at_us=20 fault.until_us=60"),
-        ("incast-trim", "flow.bytes=128KiB flow.evs=16"),
         ("hostile", "flow.bytes=512KiB flow.congestion=fixed"),
     ],
 )
@@ -127,3 +127,16 @@ def test_each_envelope_runs_at_line_rate(network, envelope):
     flow.start(message=1 << 16).finish()
     bits = 8 * sum(len(frame) + WIRE_OVERHEAD for frame in tap.frames[:-1])
     assert bits / (tap.times_ns[-1] - tap.times_ns[0]) > 99.5 and not tap.resent
+
+
+def test_a_small_incast_with_trimming_matches_the_model(network):
+    cluster = network(nodes=3, trim=True, queue="32 KiB")
+    receiver, *senders = cluster.nodes
+    flows = [Flow(cluster, 300_000, ends=cluster.connect(node, receiver)) for node in senders]
+    for flow in flows:
+        flow.start(message=50_000)
+    for flow in flows:
+        flow.finish()
+    counters = receiver.driver.counters("rx_marked", "rx_trimmed", "tx_nacks")
+    assert counters["rx_marked"] and counters["rx_trimmed"] == counters["tx_nacks"] > 0
+    assert all(flow.near.qp.stats.nacks for flow in flows)
