@@ -90,9 +90,9 @@ class QpSlices:
         self._credits = take(shared.credits, attributes.max_wimm)
         self._stash = take(shared.stashes, attributes.responder_wimm)
         self._pool = take(shared.pool, len(receiving) if attributes.ordered else 0)
-        # The scoreboard and the log hold two windows.
-        self._scoreboard = range(2 * sending.start // WINDOW_WORD, 2 * sending.stop // WINDOW_WORD)
+        self._scoreboard = range(sending.start // WINDOW_WORD, sending.stop // WINDOW_WORD)
         self._window = range(receiving.start // WINDOW_WORD, receiving.stop // WINDOW_WORD)
+        # Two windows, so that a late resend's record cannot land on a live one.
         self.log = allocate_aligned(self._control.device, 2 * len(sending) * PACKET.size, cleanup)
         log_pages = pages_of(self.log)
         shared.logs.update(log_pages)

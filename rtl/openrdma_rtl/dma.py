@@ -10,7 +10,8 @@ from openrdma.abi.records import AxiId
 from .layouts import STORE, counts
 from .lib import axi
 from .lib.bits import Expr, assign, below, extend, log2, named, spread
-from .lib.stream import favour, free, new_stream, pulses, queue
+from .lib.fifo import queue
+from .lib.stream import favour, free, new_stream, pulses
 from .receive.placement import write_beat
 
 RECORDS = 512
@@ -20,7 +21,7 @@ _STORES_IN_A_ROW = 32
 class DmaWriter(wiring.Component):
     """Small stores go between payload bursts, flags first. Responses go back by ID.
 
-    Throughput: a beat a cycle. Latency: 1 cycle for payload, 2 for a flag, 4 for a record.
+    Throughput: a beat a cycle. Latency: 1 cycle for payload, 3 for a flag, 4 for a record.
     """
 
     def __init__(self, config: NicConfig) -> None:
@@ -81,7 +82,8 @@ class DmaWriter(wiring.Component):
 
     def _stores(self, m: Module) -> Expr:
         lanes = self._config.beat_bytes
-        flags, records = self.flags, queue(m, "waiting_records", self.records, RECORDS)
+        flags = queue(m, "waiting_flags", self.flags, 4)
+        records = queue(m, "waiting_records", self.records, RECORDS)
         o = new_stream(extend(STORE, id=2, strb=lanes), "stores")
         flag = favour(m, "flag", flags.valid, records.valid, free(o), _STORES_IN_A_ROW)
         m.d.comb += [flags.ready.eq(free(o) & flag), records.ready.eq(free(o) & ~flag)]

@@ -5,7 +5,8 @@ the inner IP header stand in for the usual seed and prefix. Bytes after the end 
 which only multiplies the result by a constant.
 """
 
-from functools import cache
+from functools import cache, reduce
+from operator import xor
 
 from amaranth import C, Cat, Module, Mux, Signal
 
@@ -14,6 +15,8 @@ from .lib.pipeline import Pipeline
 
 _POLYNOMIAL = 0xEDB88320
 _RESIDUE = 0xDEBB20E3
+_CHUNK = 128
+"""Bits of a beat that are summed in one stage."""
 
 # Bytes that count as ones, from the start of the inner IP header.
 _PREFIX = (-4, -3, -2, -1)
@@ -79,11 +82,17 @@ def accumulate(m: Module, p: Pipeline) -> None:
     columns = [1]
     for _ in range(8 * lanes):
         columns.append(_advance(columns[-1], 1))
-    p.share = _product(columns[:0:-1], p.invariant)
+    columns = columns[:0:-1]
+    starts = range(0, 8 * lanes, _CHUNK)
+    for at in starts:
+        setattr(p, f"chunk{at}", p.invariant[at : at + _CHUNK])
+        share = _product(columns[at : at + _CHUNK], getattr(p, f"chunk{at}"))
+        setattr(p, f"share{at}", share)
     p.step()
+    share = reduce(xor, [getattr(p, f"share{at}") for at in starts])
     state = Signal(32, name="icrc_state", reset_less=True)
     with m.If(p.moves & (p.open | p.first)):
-        m.d.sync += state.eq(Mux(p.first, 0, _shifted(state, 8 * lanes)) ^ p.share)
+        m.d.sync += state.eq(Mux(p.first, 0, _shifted(state, 8 * lanes)) ^ share)
     p.step()
     p.crc = state
 

@@ -33,16 +33,19 @@ def _fields(layout: tables.Layout, *skip: str) -> dict[str, int]:
 
 
 FAULT = struct(qp=QP, cause=5)
-QP_ERROR = struct(cause=5, write_failed=1)
+QP_ERROR = struct(cause=5, stopped=1, write_failed=1)
 
 RING = struct(context=16, token=64, torn=1)
 """A store to the doorbell."""
 
 QUEUED = struct(op=2, context=16, source=20, destination=20, value=32)
-"""A token in its queue. A put's `value` is its bytes less one, so the top bit means empty."""
+"""A token in its queue. A put's `value` is its bytes less one, with the two bits below."""
+ONE_PACKET = 31
+EMPTY = 30
+"""Counts only together with ONE_PACKET."""
 
 QUEUE_HEAD = struct(head=16, refused=3)
-QUEUE_TAIL = struct(tail=16, consumed=32, sent_bytes=32)
+QUEUE_TAIL = struct(tail=16, consumed=32, sent_words=30)
 SENT = struct(sent=24)
 ACKED = struct(acked=24, cack=24, completed=32, rcvd_bytes=24, peer_mpr=6)
 CWND = struct(cwnd=24)

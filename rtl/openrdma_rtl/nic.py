@@ -14,7 +14,8 @@ from .blocks import nic_blocks
 from .layouts import BACKLOG
 from .lib import axi
 from .lib.bits import Expr, assign
-from .lib.stream import fired, link, merge, queue
+from .lib.fifo import queue
+from .lib.stream import fired, link, merge
 from .lib.table import extend_bus, publish
 from .receive.buffer import REQUESTS
 from .submit.doorbell import doorbell_bus
@@ -111,7 +112,7 @@ class Nic(wiring.Component):
         m.d.comb += [
             b.registers.table_refused.eq(b.table_writer.refused),
             b.registers.ready.eq(~bus.clearing),
-            b.fence.start.eq(b.registers.fence),
+            b.fence.start.eq(b.registers.start_fence),
             b.registers.fencing.eq(b.fence.busy),
         ]
 

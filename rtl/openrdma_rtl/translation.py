@@ -9,9 +9,9 @@ from openrdma.abi.config import NicConfig
 from openrdma.abi.tables import PAGE_BITS
 
 from .layouts import ACCESS, LOCATION, SIZE
-from .lib.bits import Expr, assign, below, choose, log2, named, struct
+from .lib.bits import Expr, assign, below, choose, delayed, log2, struct
 from .lib.pipeline import Pipeline
-from .lib.stream import fired, free
+from .lib.stream import fired, new_stream
 from .lib.table import TABLE_BUS, host_table
 
 _PAGE_SIZES = 10
@@ -21,7 +21,7 @@ _BOUNDARY = 1 << PAGE_BITS
 class RegionCheck(wiring.Component):
     """Checks an access against its region: key, protection domain, `right` and bounds.
 
-    Throughput: one a cycle. Latency: 2 cycles.
+    Throughput: one every 2 cycles. Latency: 2 cycles.
     """
 
     def __init__(self, config: NicConfig, right: str, item: data.StructLayout) -> None:
@@ -72,7 +72,7 @@ class PageWalk(wiring.Component):
 
     An empty transfer still gives one item. `mapped` is low if the page's tag does not match.
 
-    Throughput: a burst a cycle. Latency: 1 cycle.
+    Throughput: a burst every 2 cycles. Latency: 2 cycles.
     """
 
     def __init__(self, config: NicConfig, item: data.StructLayout) -> None:
@@ -88,36 +88,41 @@ class PageWalk(wiring.Component):
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
-        i, o = self.i, self.o
+        i, looked_up = self.i, new_stream(0, "looked_up")
         at = Signal(LOCATION, reset_less=True)
+        item = Signal.like(i.p.item, reset_less=True)
+        room = Signal(SIZE, reset_less=True)
         rest = Signal(SIZE, reset_less=True)
-        second_next = named(m, "second_next", o.valid & ~o.p.last)
+        first = Signal()
+        last = Signal()
+        second_next = Signal()
         within_page = below(at.page_size, _PAGE_SIZES - 1)
-        ends_page = (at.offset[PAGE_BITS:] | ~within_page).all()
+        next_page = delayed(m, "next_page", at.page + (at.offset[PAGE_BITS:] | ~within_page).all())
 
         pages = host_table(m, self._config, self.tables, tables.PAGE, "frame", "tag")
-        page = pages.read(Mux(second_next, at.page + ends_page, i.p.location.page), free(o))
-        frame = page.frame | (at.offset[PAGE_BITS:] & within_page)
-        room = Signal(SIZE, reset_less=True)
-        m.d.comb += [
-            i.ready.eq(free(o) & ~second_next),
-            o.p.address.eq(Cat(at.offset[:PAGE_BITS], frame)),
-            o.p.size.eq(Mux(o.p.last, rest, room)),
-            o.p.mapped.eq(page.tag == at.tag),
-        ]
-
-        first, last = Signal(), Signal()
-        item = Signal.like(i.p.item, reset_less=True)
-        m.d.comb += assign(o.p, first=first, last=last, item=item, skipped=Mux(first, 0, room))
-        with m.If(i.ready):
-            m.d.sync += o.valid.eq(i.valid)
-        with m.If(fired(i)):
+        page = pages.read(Mux(second_next, next_page, i.p.location.page), ~looked_up.valid)
+        m.d.comb += i.ready.eq(~looked_up.valid & ~second_next)
+        with m.If(fired(looked_up)):
+            m.d.sync += [looked_up.valid.eq(0), second_next.eq(~last)]
+        with m.Elif(second_next):
+            m.d.sync += at.offset.eq(Cat(C(0, PAGE_BITS), at.offset[PAGE_BITS:] + 1))
+            m.d.sync += [rest.eq(rest - room), first.eq(0), last.eq(1)]
+            m.d.sync += [looked_up.valid.eq(1), second_next.eq(0)]
+        with m.Elif(fired(i)):
             low = i.p.location.offset[:PAGE_BITS]
             m.d.sync += [at.eq(i.p.location), item.eq(i.p.item), rest.eq(i.p.size), first.eq(1)]
             m.d.sync += [room.eq(_BOUNDARY - low), last.eq(low + i.p.size <= _BOUNDARY)]
-        with m.Elif(second_next & o.ready):
-            m.d.sync += at.offset.eq(Cat(C(0, PAGE_BITS), at.offset[PAGE_BITS:] + 1))
-            m.d.sync += [rest.eq(rest - room), first.eq(0), last.eq(1)]
+            m.d.sync += looked_up.valid.eq(1)
+
+        p = Pipeline(m, looked_up)
+        p.address = Cat(at.offset[:PAGE_BITS], page.frame | (at.offset[PAGE_BITS:] & within_page))
+        p.size, p.skipped = Mux(last, rest, room), Mux(first, 0, room)
+        p.first, p.last, p.item, p.wrong_tag = first, last, item, page.tag ^ at.tag
+        p.step()
+        names = ("address", "size", "skipped", "first", "last", "item")
+        fields = {name: getattr(p, name) for name in names}
+        m.d.comb += assign(self.o.p, mapped=~p.wrong_tag.any(), **fields)
+        p.finish(self.o)
         return m
 
 

@@ -187,7 +187,7 @@ def test_connect_follows_the_order_and_takes_the_lower_limits():
     assert host.device.writes - writes <= 28 and host.device.reads == reads
     entry, start = (host.device.entry(table, qp.index) for table in (tables.QP, tables.QP_START))
     expected = {"state": 3, "qpn": 0xC0FFEE, "mtu": 2, "mpr": 2, "mpr_dest": 3, "max_wimm": 8}
-    expected |= {"queue_bits": 7, "window_bits": 3, "scoreboard_bits": 4, "log_bits": 10, "nscc": 1}
+    expected |= {"queue_bits": 7, "window_bits": 3, "scoreboard_bits": 3, "log_bits": 10, "nscc": 1}
     assert expected.items() <= entry.items()
     assert entry["status_line"] * 16 == STATUS_LINE
     expected = {"sq_psn": 0xFFFFF0, "rq_psn": 77, "messages": 5, "rq_messages": 9, "first_rqmsn": 0}

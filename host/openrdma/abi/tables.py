@@ -45,7 +45,7 @@ QP = Layout(
     Field("queue_base", 20, "Slice of `tokens`."),
     Field("queue_bits", 4),
     Field("mpr", 6, "The requester's PSN window, in units of 128 packets: 1 to 32."),
-    Field("scoreboard_base", 20, "Slice of the scoreboard, in words: twice the window or more."),
+    Field("scoreboard_base", 20, "Slice of the scoreboard, in words: the window or more."),
     Field("scoreboard_bits", 3),
     Field("max_wimm", 11, "Flags that the requester may have in flight: 1 to 1,024."),
     Field("credit_base", 20, "Slice of the requester's `flags`, of max_wimm entries or more."),

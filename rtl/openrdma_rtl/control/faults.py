@@ -51,15 +51,18 @@ class Faults(wiring.Component):
         m.d.comb += assign(stop.p, qp=bus.index, cause=written(bus, tables.QP_STOP).cause)
         sources = [*self.i, stop]
 
-        fault, grant = Signal(FAULT), Signal(len(sources))
+        fault = Signal(FAULT)
+        grant = Signal(len(sources))
         errors = Ram(m, "errors", QP_ERROR, config.qps)
         before = errors.read(fault.qp)
         qp = host_table(m, config, bus, tables.QP, "state", "generation").read(fault.qp)
-        first = named(m, "first", ~before.cause.any() & fault.cause.any())
-        after, recording = Signal(QP_ERROR), Signal()
+        first = named(m, "first", ~before.stopped & fault.cause.any())
+        after = Signal(QP_ERROR)
+        recording = Signal()
         m.d.comb += assign(
             after,
             cause=Mux(first, fault.cause, before.cause),
+            stopped=before.stopped | first,
             write_failed=before.write_failed | (fault.cause == Cause.DMA_WRITE),
         )
         write = share_writes(m, bus, tables.QP_START, 0, fault.qp, after, recording)

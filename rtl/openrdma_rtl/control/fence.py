@@ -30,7 +30,9 @@ class Fence(wiring.Component):
             with m.If(section.enters != section.leaves):
                 m.d.sync += count.eq(count + Mux(section.leaves, -1, 1))
 
-        current, left, counted = Signal(range(len(sections))), Signal(_COUNT), Signal(init=1)
+        current = Signal(range(len(sections)))
+        left = Signal(_COUNT)
+        counted = Signal(init=1)
         settling = Signal()
         section = SECTION(choose(current, [section.as_value() for section in sections]))
         with m.If(self.start):

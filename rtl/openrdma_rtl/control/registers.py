@@ -13,8 +13,9 @@ from openrdma.abi.registers import COUNTERS, REGISTERS, Register
 
 from .. import layouts
 from ..lib import axi
-from ..lib.bits import Expr, assign, fit, shape_of
-from ..lib.stream import fired, new_stream, queue
+from ..lib.bits import Expr, assign, delayed, fit, shape_of
+from ..lib.fifo import queue
+from ..lib.stream import fired, new_stream
 from .table_writer import TABLE_WRITE
 
 _COMMANDS = 512
@@ -49,7 +50,7 @@ class Registers(wiring.Component):
                 "table_writes": Out(stream.Signature(TABLE_WRITE)),
                 "table_refused": In(1),
                 "commands": Out(stream.Signature(layouts.COMMAND)),
-                "fence": Out(1),
+                "start_fence": Out(1),
                 "fencing": In(1),
                 "counts": Out(layouts.counts("commands_dropped")),
             }
@@ -57,14 +58,15 @@ class Registers(wiring.Component):
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
-        self._word, self._value = Signal(registers.ADDRESS_BITS - 2), Signal(32)
+        self._word = Signal(registers.ADDRESS_BITS - 2)
+        self._value = Signal(32)
         self._writing = Signal(name="writing")
         stored = {register: self._store(m, register) for register in _STORED}
         m.d.comb += assign(
             self.settings, **{r.name.lower(): stored[r] for r in _STORED if r.access == "rw"}
         )
         self._keep_time(m)
-        m.d.comb += self.fence.eq(self._hit(registers.FENCE) & self._value[0])
+        m.d.comb += self.start_fence.eq(self._hit(registers.FENCE) & self._value[0])
         self._pass_on(m, stored)
         self._serve(m, stored | self._status(m))
         return m
@@ -80,7 +82,8 @@ class Registers(wiring.Component):
         return value
 
     def _keep_time(self, m: Module) -> None:
-        phase, tick = Signal(registers.TICK_STEP.bits), Signal()
+        phase = Signal(registers.TICK_STEP.bits)
+        tick = Signal()
         m.d.sync += Cat(phase, tick).eq(phase + self.settings.tick_step)
         m.d.sync += self.time.eq(Mux(self._hit(registers.TIME), self._value, self.time + tick))
 
@@ -89,7 +92,7 @@ class Registers(wiring.Component):
         m.d.comb += assign(
             self.table_writes.p, select=stored[registers.TABLE_WRITE], more=more, data=entry
         )
-        with m.If(fired(self.table_writes)):
+        with m.If(delayed(m, "table_written", fired(self.table_writes))):
             m.d.sync += [entry.eq(0), more.eq(0)]
 
         commands = new_stream(layouts.COMMAND, "command")

@@ -7,7 +7,7 @@ from amaranth.lib.wiring import In, Out
 from openrdma.abi import registers, tables
 from openrdma.abi.config import NicConfig
 
-from ..lib.bits import shape_of, struct
+from ..lib.bits import delayed, shape_of, struct
 from ..lib.table import TABLE_BUS, depth
 
 _NOT_CLEARED = (tables.PAGE, tables.QP_STOP, tables.EV, tables.EV_INDEX)
@@ -20,7 +20,7 @@ TABLE_WRITE = struct(
 class TableWriter(wiring.Component):
     """A write is taken when it is complete; `refused` then says that it was out of range.
 
-    Throughput: an entry every 3 cycles.
+    Throughput: an entry every 2 or 3 cycles.
     """
 
     def __init__(self, config: NicConfig) -> None:
@@ -39,7 +39,8 @@ class TableWriter(wiring.Component):
         )
         last = Signal(25)
         named = Signal(len(tables.TABLES))
-        fits = Cat(named[n] & (last < size) for n, size in enumerate(depths)).any()
+        short = Signal.like(named)
+        finished = delayed(m, "finished", bus.index == last)
         m.d.comb += bus.data.eq(write.data)
         m.d.sync += bus.select.eq(0)
         with m.FSM():
@@ -57,9 +58,12 @@ class TableWriter(wiring.Component):
                     bus.index.eq(write.select.index),
                     last.eq(write.select.index + write.more),
                 ]
+                m.next = "MEASURE"
+            with m.State("MEASURE"):
+                m.d.sync += short.eq(Cat(last < size for size in depths))
                 m.next = "CHECK"
             with m.State("CHECK"):
-                with m.If(fits):
+                with m.If((named & short).any()):
                     m.d.sync += bus.select.eq(named)
                     m.next = "SELECT"
                 with m.Else():
@@ -68,7 +72,7 @@ class TableWriter(wiring.Component):
             with m.State("SELECT"):
                 m.next = "WAIT"
             with m.State("WAIT"), m.If(~bus.busy):
-                with m.If(bus.index == last):
+                with m.If(finished):
                     m.d.comb += self.i.ready.eq(1)
                     m.next = "IDLE"
                 with m.Else():

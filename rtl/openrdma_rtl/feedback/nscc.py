@@ -10,8 +10,8 @@ from openrdma.abi.config import NicConfig
 from .. import layouts
 from ..lib.bits import Expr, assign, extend, minus, saturated, struct
 from ..lib.divider import Divider
-from ..lib.ram import mirror, updates
-from ..lib.stream import drain, free
+from ..lib.ram import Ram, updates
+from ..lib.stream import drain
 from ..lib.table import TABLE_BUS, QpState, host_table, written
 
 _UNIT = 8
@@ -34,7 +34,7 @@ _STATE = extend(
     period_bytes=16,
     bytes_to_ignore=16,
     period_nacked=1,
-    nacks=8,
+    nacks=7,
     adjusted_at=16,
     decreased_at=16,
     period_start=16,
@@ -72,9 +72,12 @@ class Nscc(wiring.Component):
         initial = {"cwnd": written(bus, tables.QP_START).cwnd}
         self._state = state = QpState(m, config, bus, _STATE, initial, qp)
         state.share(m, self.cwnd)
-        state.take(m, self.i, free(self.opened))
+        state.take(m, self.i, ~self.opened.valid)
         enabled = host_table(m, config, bus, tables.QP, "nscc").read(qp).nscc
-        sent_bytes = mirror(m, "tails", self.tails, config.qps, "sent_bytes").read(qp).sent_bytes
+        tails = self.tails
+        sent = Ram(m, "sent", 24, config.qps)
+        sent.write(tails.index, tails.entry.sent_words[_UNIT - 2 :], tails.valid)
+        sent_units = sent.read(qp)
         m.submodules.divider = self._divider = Divider(32, 18)
 
         self._sample = Signal(layouts.SAMPLE, name="sample")
@@ -90,7 +93,7 @@ class Nscc(wiring.Component):
                 m.d.comb += state.idle.eq(1)
                 with m.If(state.load):
                     m.d.sync += [self._sample.eq(self.i.p), self._now.eq(self.time)]
-                    m.d.sync += self._sent.eq(sent_bytes[_UNIT:])
+                    m.d.sync += self._sent.eq(sent_units)
                     with m.If(enabled):
                         m.next = "MEASURE"
                     with m.Else():
@@ -119,7 +122,8 @@ class Nscc(wiring.Component):
     def _measure(self, m: Module) -> None:
         now, sample, own, facts = self._state.now, self._sample, self.settings, self._facts
         sack = ~sample.trimmed & ~sample.resent
-        moved, rtt = Signal(signed(24)), Signal(signed(17))
+        moved = Signal(signed(24))
+        rtt = Signal(signed(17))
         with m.State("MEASURE"):
             m.d.comb += self._state.changed.eq(1)
             m.d.sync += moved.eq(minus(sample.rcvd_bytes, now.rcvd))

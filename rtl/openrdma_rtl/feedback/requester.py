@@ -14,11 +14,11 @@ from .. import layouts
 from ..layouts import QP
 from ..lib.bits import Expr, assign, extend, minus, struct
 from ..lib.ram import mirror, updates
-from ..lib.stream import drain, fired, free, new_stream, pulses
+from ..lib.stream import drain, fired, new_stream, pulses
 from ..lib.table import TABLE_BUS, QpState, host_table, written
 from .scoreboard import JOB
 
-_STATE = extend(layouts.ACKED, marked=1, mark_psn=24, mark_time=16)
+_STATE = extend(layouts.ACKED, marked=1, mark_psn=14, mark_time=16)
 _INPUT = extend(layouts.FEEDBACK, command=1)
 _FACTS = struct(
     behind_sent=24,
@@ -28,6 +28,7 @@ _FACTS = struct(
     new_messages=24,
     trigger=24,
     mark_age=signed(16),
+    passed=24,
 )
 _COUNTS = layouts.counts("rx_sacks", "rx_acks", "rx_nacks", "rx_stale_feedback")
 _NEAR = 13
@@ -80,13 +81,14 @@ class Requester(wiring.Component):
         fields = ("state", "generation", "mpr", "dynamic_mpr", "scoreboard_base", "scoreboard_bits")
         next_qp = host_table(m, config, bus, tables.QP, *fields).read(i.p.qp)
         next_sent = mirror(m, "sent", self.sent, config.qps).read(i.p.qp).sent
-        next_error = mirror(m, "errors", self.errors, config.qps, "cause").read(i.p.qp)
+        next_error = mirror(m, "errors", self.errors, config.qps, "stopped").read(i.p.qp)
 
         self._item = item = Signal(_INPUT, name="item", reset_less=True)
         self._qp = Signal.like(next_qp, name="attributes", reset_less=True)
         self._sent = Signal(24, name="highest_sent")
         self._facts = Signal(_FACTS, name="facts", reset_less=True)
         self._alive, self._fresh = Signal(name="alive"), Signal(name="fresh")
+        self._moved = Signal(name="cack_moved")
         notices = (self.opened, self.progressed, self.completed)
         drain(m, self.jobs, self.faults, *notices)
         # Congestion control and path health can miss a sample, so they never hold up feedback.
@@ -95,7 +97,7 @@ class Requester(wiring.Component):
             with m.State("LOAD"):
                 m.d.comb += state.idle.eq(1)
                 with m.If(state.load):
-                    alive = (next_qp.state == tables.QpState.RTS) & ~next_error.cause.any()
+                    alive = (next_qp.state == tables.QpState.RTS) & ~next_error.stopped
                     m.d.sync += [item.eq(i.p), self._qp.eq(next_qp), self._sent.eq(next_sent)]
                     m.d.sync += self._alive.eq(alive)
                     m.next = "COMPARE"
@@ -106,7 +108,7 @@ class Requester(wiring.Component):
                 self._apply(m)
                 m.next = "REPORT"
             quiet = ~self.opened.valid & ~self.progressed.valid & ~self.completed.valid
-            with m.State("REPORT"), m.If(free(self.jobs) & quiet):
+            with m.State("REPORT"), m.If(~self.jobs.valid & quiet):
                 self._report(m)
                 m.d.comb += self.done.eq(~item.command)
                 m.next = "LOAD"
@@ -117,8 +119,9 @@ class Requester(wiring.Component):
         commands, o = self.commands, new_stream(_INPUT, "admitted")
         asked = Signal()
         ask = commands.valid & ~asked
-        m.d.comb += self.i.ready.eq(free(o) & ~ask)
-        with m.If(free(o)):
+        m.d.comb += self.i.ready.eq(~o.valid & ~ask)
+        drain(m, o)
+        with m.If(~o.valid):
             m.d.sync += [o.valid.eq(ask | self.i.valid), *assign(o.p, self.i.p, command=ask)]
             with m.If(ask):
                 m.d.sync += [asked.eq(1), *assign(o.p, qp=commands.p.qp, psn=commands.p.psn)]
@@ -144,6 +147,7 @@ class Requester(wiring.Component):
             bytes_moved=minus(now.rcvd_bytes, item.rcvd_bytes)[-1],
             new_messages=item.msn - now.completed,
             trigger=item.psn + item.ack_psn_offset.as_signed(),
+            passed=now.cack + 1,
             mark_age=item.timestamp - now.mark_time,
         )
 
@@ -154,11 +158,12 @@ class Requester(wiring.Component):
         ack, sack = item.opcode == Opcode.ACK, item.opcode == Opcode.SACK
         fresh = near & Mux(ack, above_acked | facts.past_acked.all(), sack | above_cack)
         m.d.sync += self._fresh.eq(Mux(item.command, near & above_acked, fresh))
+        m.d.sync += self._moved.eq(0)
         with m.If(~item.command & self._alive & fresh):
             m.d.comb += self._state.changed.eq(1)
             acknowledges = ack & (item.code[5:7] == 0)
             with m.If((acknowledges | sack) & above_cack):
-                m.d.sync += now.cack.eq(item.psn)
+                m.d.sync += [now.cack.eq(item.psn), self._moved.eq(1)]
             with m.If(acknowledges):
                 m.d.sync += now.acked.eq(item.psn)
                 # An MSN that claims more than a window of messages is not believed.
@@ -185,6 +190,8 @@ class Requester(wiring.Component):
             self._rule(m)
         with m.Elif(self._alive & self._fresh):
             self._notify(m, self.opened, self.progressed)
+            m.d.sync += self.jobs.valid.eq(self._moved)
+            m.d.sync += assign(job, clears=self._moved, passed=self._facts.passed)
             marked = item.m == Mark.SKIP_ONCE
             m.d.sync += assign(self.samples.payload, item, trimmed=0, resent=0, marked=marked)
             m.d.sync += assign(self.skips.payload, item)
@@ -221,9 +228,17 @@ class Requester(wiring.Component):
             approve_if_missing=live & self._fresh & ~arrived,
         )
 
+    def _waiting(self) -> Expr:
+        """Whether cack is still short of the mark."""
+        now = self._state.now
+        return now.marked & minus(now.cack[: len(now.mark_psn)], now.mark_psn)[-1]
+
     def _ack(self, m: Module) -> None:
         code = self._item.code
         m.d.sync += self.counts.rx_acks.eq(1)
+        # Only a SACK moves the mark on, so drop one that cack has reached before it wraps.
+        with m.If(~self._waiting()):
+            m.d.sync += self._state.now.marked.eq(0)
         with m.If(code[5:7] != 0):
             access = Mux(code == Syndrome.ACCESS_ERROR, Cause.REMOTE_ACCESS, Cause.REMOTE_OPERATION)
             self._stop(
@@ -249,10 +264,10 @@ class Requester(wiring.Component):
         m.d.sync += [self.samples.valid.eq(~item.pr), self.skips.valid.eq(item.m == Mark.SKIP_ONCE)]
         m.d.sync += assign(job, marks=1, marks_psn=~item.pr, psn=trigger, code=item.m)
 
-        waiting = now.marked & minus(now.cack, now.mark_psn)[-1]
+        waiting = self._waiting()
         late = waiting & (self._facts.mark_age >= self.settings.hole_age)
         outstanding = minus(now.cack, trigger)[-1] & ~minus(self._sent, trigger)[-1]
-        m.d.sync += assign(job, reports=late, limit=now.mark_psn - 1)
+        m.d.sync += assign(job, reports=late, limit=now.cack + minus(now.mark_psn, now.cack) - 1)
         with m.If(late | ~waiting):
             m.d.sync += [now.mark_time.eq(item.timestamp), now.marked.eq(waiting)]
             with m.If(outstanding & ~item.rtx & ~item.pr):

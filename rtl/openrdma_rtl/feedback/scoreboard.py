@@ -12,10 +12,22 @@ from openrdma.abi.records import EventKind
 from openrdma.abi.tables import WINDOW_WORD
 
 from ..layouts import EVENT, QP
-from ..lib.bits import Expr, assign, below, in_slice, log2, lowest, minus, named, struct
+from ..lib.bits import (
+    Expr,
+    assign,
+    below,
+    encode,
+    extend,
+    in_slice,
+    log2,
+    lowest,
+    minus,
+    named,
+    struct,
+)
 from ..lib.pipeline import Pipeline
 from ..lib.ram import Ram
-from ..lib.stream import fired, new_stream, pulses
+from ..lib.stream import drain, fired, new_stream, pulses
 from ..lib.table import TABLE_BUS, depth, share_writes
 
 JOB = struct(
@@ -26,6 +38,9 @@ JOB = struct(
     cack=24,
     sent=24,
     psn=24,
+    # Clear the bits from `passed` to `cack`.
+    clears=1,
+    passed=24,
     # Set the bits of `bitmap` from `base`, and the bit of `psn`.
     marks=1,
     marks_psn=1,
@@ -50,19 +65,22 @@ _NUMBER = 24 - _BIT
 
 
 class _Step(IntEnum):
-    MARK_LOW = 0
-    MARK_HIGH = 1
-    MARK_PSN = 2
-    REPORT = 3
-    EVENT = 4
-    RULE = 5
+    CLEAR = 0
+    MARK_LOW = 1
+    MARK_HIGH = 2
+    MARK_PSN = 3
+    REPORT = 4
+    EVENT = 5
+    RULE = 6
+
+
+_ALIGNED = extend(JOB, first=24, wanted=len(_Step))
 
 
 class Scoreboard(wiring.Component):
-    """Each word carries its PSNs' upper bits, and counts as empty for any others, so nothing needs
-    clearing as the window moves.
+    """A ring of bits for each QP, for the PSNs above cack. Bits are cleared as cack passes them.
 
-    Throughput: a word a cycle, 3 for most SACKs. Latency: 9 cycles.
+    Throughput: a word every 2 cycles; most SACKs touch 4. Latency: 10 cycles.
     """
 
     def __init__(self, config: NicConfig) -> None:
@@ -80,18 +98,14 @@ class Scoreboard(wiring.Component):
         m = Module()
         steps = self._split(m, self._align(m))
         p = Pipeline(m, steps)
-        p.job, p.kind, p.number = steps.p.job, steps.p.kind, steps.p.number
-        p.step()
-        self._select(p)
+        self._select(p, steps.p)
         self._update(m, p)
 
         job, kind = p.job, p.kind
         holes = kind == _Step.REPORT
         m.d.sync += self.rulings.valid.eq(p.moves & (kind == _Step.RULE))
-        m.d.sync += self.rulings.payload.eq(
-            job.approve | (job.approve_if_missing & p.missing.any())
-        )
-        p.step(keep=(kind == _Step.EVENT) | (holes & p.missing.any()))
+        m.d.sync += self.rulings.payload.eq(job.approve | (job.approve_if_missing & p.any_missing))
+        p.step(keep=(kind == _Step.EVENT) | (holes & p.any_missing))
         job, holes = p.job, p.kind == _Step.REPORT
         m.d.comb += assign(
             self.events.p,
@@ -108,75 +122,79 @@ class Scoreboard(wiring.Component):
     def _align(self, m: Module) -> Expr:
         """Rotate the bitmap so that each bit is at its PSN's place in a word."""
         p = Pipeline(m, self.i, "align")
-        p.job = self.i.p
-        p.bitmap, p.turn = p.job.bitmap, (-p.job.base)[:_BIT]
-        p.first = (p.job.cack + 1)[:24]
-        p.reports = p.job.reports & minus(p.job.cack, p.job.limit)[-1]
+        p.job = job = self.i.p
+        p.bitmap, p.turn = job.bitmap, (-job.base)[:_BIT]
+        p.first = (job.cack + 1)[:24]
+        reports = job.reports & minus(job.cack, job.limit)[-1]
+        wanted = (job.clears, job.marks, job.marks, job.marks_psn, reports, job.event.any())
+        p.wanted = Cat(*wanted, job.rules)
         p.step()
         p.rotate("bitmap", "turn", 1)
-        o = new_stream(JOB, "aligned")
-        m.d.comb += assign(o.p, p.job, bitmap=p.bitmap, cack=p.first, reports=p.reports)
+        o = new_stream(_ALIGNED, "aligned")
+        m.d.comb += assign(o.p, p.job, bitmap=p.bitmap, first=p.first, wanted=p.wanted)
         p.finish(o)
         return o
 
     def _split(self, m: Module, i: Expr) -> Expr:
-        """A step for each word to touch. From here on, a job's `cack` is the PSN after cack."""
-        job = i.p
-        o = new_stream(struct(job=JOB, kind=_Step, number=_NUMBER), "steps")
-        done, reported = Signal(len(_Step)), Signal(7)
-        wanted = Cat(job.marks, job.marks, job.marks_psn, job.reports, job.event.any(), job.rules)
-        left = named(m, "left", wanted & ~done)
+        """A step for each word to touch, with the PSNs from `low` to `high` that it may."""
+        o = new_stream(struct(job=_ALIGNED, kind=_Step, number=_NUMBER, low=24, high=24), "steps")
+        job, step = o.p.job, o.p
+        left = Signal(len(_Step))
         current = named(m, "current", lowest(left))
-        reporting = (job.cack[_BIT:] + reported)[:_NUMBER]
-        m.d.comb += [o.valid.eq(i.valid), o.p.job.eq(job), o.p.number.eq(job.psn[_BIT:])]
-        numbers = (job.base[_BIT:], job.base[_BIT:] + 1, job.psn[_BIT:], reporting)
-        for step in _Step:
-            with m.If(current[step]):
-                m.d.comb += o.p.kind.eq(step)
-                if step < len(numbers):
-                    m.d.comb += o.p.number.eq(numbers[step])
-        # A report's words are at most a window apart, so their low bits tell them apart.
-        stays = current[_Step.REPORT] & (reporting[:7] != job.limit[_BIT:][:7])
-        m.d.comb += i.ready.eq(o.ready & ~stays & (left == current))
         with m.If(fired(i)):
-            m.d.sync += [done.eq(0), reported.eq(0)]
-        with m.Elif(fired(o) & stays):
-            m.d.sync += reported.eq(reported + 1)
-        with m.Elif(fired(o)):
-            m.d.sync += done.eq(done | current)
+            m.d.sync += [job.eq(i.p), left.eq(i.p.wanted)]
+
+        # A run's words are at most a window apart, so their low bits tell them apart.
+        runs = (step.kind == _Step.CLEAR) | (step.kind == _Step.REPORT)
+        drain(m, o)
+        more = Signal()
+        with m.If(fired(o)):
+            m.d.sync += more.eq(runs & (step.number[:7] != step.high[_BIT:][:7]))
+        m.d.comb += i.ready.eq(~o.valid & ~left.any() & ~more)
+        with m.If(more):
+            m.d.sync += [o.valid.eq(1), step.number.eq(step.number + 1), more.eq(0)]
+        with m.Elif(~o.valid & left.any()):
+            m.d.sync += [o.valid.eq(1), left.eq(left & ~current)]
+            m.d.sync += assign(step, kind=encode(current), low=job.first, high=job.sent)
+            m.d.sync += step.number.eq(job.psn[_BIT:])
+            with m.If(current[_Step.CLEAR]):
+                m.d.sync += assign(step, number=job.passed[_BIT:], low=job.passed, high=job.cack)
+            with m.If(current[_Step.MARK_LOW]):
+                m.d.sync += step.number.eq(job.base[_BIT:])
+            with m.If(current[_Step.MARK_HIGH]):
+                m.d.sync += step.number.eq(step.number + 1)
+            with m.If(current[_Step.REPORT]):
+                m.d.sync += assign(step, number=job.first[_BIT:], high=job.limit)
         return o
 
-    def _select(self, p: Pipeline) -> None:
-        """The bits of the word that the step is about, of those that are outstanding."""
-        job, kind = p.job, p.kind
-        last = Mux(kind == _Step.REPORT, job.limit, job.sent)
-        p.outside = minus(p.number, job.cack[_BIT:])[-1] | minus(last[_BIT:], p.number)[-1]
-        p.low = Mux(p.number == job.cack[_BIT:], job.cack[:_BIT], 0)
-        p.high = Mux(p.number == last[_BIT:], last[:_BIT], WINDOW_WORD - 1)
+    def _select(self, p: Pipeline, step: Expr) -> None:
+        """The bits of the word that the step is about."""
+        p.job, p.kind, p.number = job, kind, number = step.job, step.kind, step.number
+        p.outside = minus(number, step.low[_BIT:])[-1] | minus(step.high[_BIT:], number)[-1]
+        p.low = Mux(number == step.low[_BIT:], step.low[:_BIT], 0)
+        p.high = Mux(number == step.high[_BIT:], step.high[:_BIT], WINDOW_WORD - 1)
         high_part = below(job.base[:_BIT], WINDOW_WORD)
         from_bitmap = job.bitmap & Mux(kind == _Step.MARK_LOW, ~high_part, high_part)
         single = (kind == _Step.MARK_PSN) | (kind == _Step.RULE)
-        everything = C((1 << WINDOW_WORD) - 1)
-        p.bits = Mux(
-            single, 1 << job.psn[:_BIT], Mux(kind == _Step.REPORT, everything, from_bitmap)
-        )
+        whole = ((kind == _Step.CLEAR) | (kind == _Step.REPORT)).replicate(WINDOW_WORD)
+        p.bits = Mux(single, 1 << job.psn[:_BIT], from_bitmap | whole)
         p.step()
         through_high = Cat(C(1, 1), below(p.high, WINDOW_WORD - 1))
         p.bits = Mux(p.outside, 0, p.bits & through_high & ~below(p.low, WINDOW_WORD))
 
     def _update(self, m: Module, p: Pipeline) -> None:
-        layout = struct(number=_NUMBER, arrived=WINDOW_WORD)
         words = depth(self._config, tables.SCOREBOARD)
-        ram = Ram(m, "words", layout, words)
+        ram = Ram(m, "words", WINDOW_WORD, words)
         job = p.job
         p.index = in_slice(job.scoreboard_base[: log2(words)], job.scoreboard_bits, p.number)
-        p.writes = (p.kind <= _Step.MARK_PSN) & ~p.outside
-        p.read("word", ram, p.index, transparent=True)
+        p.writes, p.clears = p.kind <= _Step.MARK_PSN, p.kind == _Step.CLEAR
+        p.read("arrived", ram, p.index)
         p.step()
-        arrived = named(m, "arrived", Mux(p.word.number == p.number, p.word.arrived, 0))
-        entry = Cat(p.number, arrived | p.bits)
+        entry = Mux(p.clears, p.arrived & ~p.bits, p.arrived | p.bits)
         ram.write(
             *share_writes(m, self.tables, tables.SCOREBOARD, 0, p.index, entry, p.moves & p.writes)
         )
-        p.missing = p.bits & ~arrived
+        p.missing = p.bits & ~p.arrived
+        p.step()
+        p.any_missing = p.missing.any()
         p.step()

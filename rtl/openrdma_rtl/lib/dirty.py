@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from amaranth import Cat, Module, Mux, Signal
 
 from .bits import Expr, delayed, fit, log2, named, struct
+from .fifo import queue
 from .ram import Ram
-from .stream import free, new_stream, queue
+from .stream import free, new_stream
 
 
 def dirty_set(

@@ -22,7 +22,8 @@ class Divider(wiring.Component):
     def elaborate(self, platform: object) -> Module:
         m = Module()
         bits = self.quotient
-        divisor, remainder = Signal.like(self.divisor), Signal.like(self.divisor)
+        divisor = Signal.like(self.divisor)
+        remainder = Signal.like(self.divisor)
         left = Signal(range(len(bits)))
         widened = Cat(bits[-1], remainder)
         reduced = widened - divisor

@@ -9,13 +9,16 @@ from .pipeline import Pipeline
 from .ram import mirror, updates
 from .stream import fired, new_stream, pulses
 
+IN_FLIGHT = 7
 _POSITION = 13
 
 
 class Mover(wiring.Component):
     """For each job: `lead` zero bytes, `size` bytes from `start` of a buffer, `trail` zero bytes.
 
-    Throughput: a beat a cycle, with no gap inside a job. A job whose first beat needs two beats of
+    It starts a beat only while there is `room`, and gives it within IN_FLIGHT cycles.
+
+    Throughput: a beat a cycle. A job whose first beat needs two beats of
     the buffer costs a cycle more, unless it `follows` on from the job before. A job that is `empty`
     gives no beats. `done` pulses with a job's `note` once its part of the buffer may be reused.
     """
@@ -29,7 +32,8 @@ class Mover(wiring.Component):
             {
                 "writes": In(updates(width)).array(len(depths)),
                 "i": In(stream.Signature(job)),
-                "o": Out(stream.Signature(beat)),
+                "room": In(1),
+                "o": Out(pulses(beat)),
                 "done": Out(pulses(note)),
             }
         )
@@ -62,27 +66,26 @@ class Mover(wiring.Component):
 
     def _sequence(self, m: Module, plans: Expr) -> Expr:
         plan = plans.p
-        o = new_stream(
-            struct(plan=plan.shape(), address=len(plan.address), number=8, prime=1, last=1), "step"
-        )
+        step = struct(plan=plan.shape(), address=len(plan.address), number=8, prime=1, last=1)
+        o = pulses(step).create(path=("step",))
         number = Signal(len(plan.final))
         primed = Signal()
         prime = plan.prime & ~primed
         last = ~prime & (number == plan.final)
         m.d.comb += [
-            o.valid.eq(plans.valid & ~plan.job.empty),
-            *assign(o.p, plan=plan, number=number, prime=prime, last=last),
-            o.p.address.eq(plan.address + Mux(prime, -1, number)),
-            plans.ready.eq(plan.job.empty | (o.ready & last)),
+            o.valid.eq(plans.valid & ~plan.job.empty & self.room),
+            *assign(o.payload, plan=plan, number=number, prime=prime, last=last),
+            o.payload.address.eq(plan.address + Mux(prime, -1, number)),
+            plans.ready.eq(plan.job.empty | (self.room & last)),
         ]
-        with m.If(fired(o)):
+        with m.If(o.valid):
             m.d.sync += [primed.eq(~last), number.eq(Mux(last | prime, 0, number + 1))]
         m.d.sync += [self.done.valid.eq(fired(plans)), self.done.payload.eq(plan.job.note)]
         return o
 
     def _shift(self, m: Module, steps: Expr) -> None:
         lanes, lane = self._lanes, log2(self._lanes)
-        step, plan = steps.p, steps.p.plan
+        step, plan = steps.payload, steps.payload.plan
         p = Pipeline(m, steps)
         p.note, p.buffer, p.shift = plan.job.note, plan.job.buffer, plan.shift
         p.number, p.prime, p.last = step.number, step.prime, step.last
@@ -111,6 +114,6 @@ class Mover(wiring.Component):
         p.data = (previous & older | p.data & ~older) & spread(p.keep)
         p.step(keep=~p.prime)
         m.d.comb += assign(
-            self.o.p, data=p.data, keep=p.keep, number=p.number, last=p.last, note=p.note
+            self.o.payload, data=p.data, keep=p.keep, number=p.number, last=p.last, note=p.note
         )
         p.finish(self.o)

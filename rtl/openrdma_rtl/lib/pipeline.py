@@ -11,11 +11,15 @@ from .ram import Ram
 class Pipeline:
     """Set `p.x` in one stage and read it in any later one; `step` puts registers between them.
 
-    One item a cycle, and a stage moves whenever the next has room. In waveforms, `x_2` is `x` in
-    stage 2. Call `finish` last, outside any `m.If`.
+    A stage moves when the next is empty, so a stall goes back one stage a cycle and no logic, at
+    one item every 2 cycles. An `elastic` one also moves when the next does, at an item a cycle; so
+    does one whose input cannot be stalled.
+
+    In waveforms, `x_2` is `x` in stage 2. Call `finish` last, outside any `m.If`.
     """
 
-    def __init__(self, m: Module, i: Expr, name: str = "") -> None:
+    def __init__(self, m: Module, i: Expr, name: str = "", *, elastic: bool = False) -> None:
+        self._elastic = elastic or not hasattr(i, "ready")
         self._m = m
         self._prefix = f"{name}_" if name else ""
         self._valid = [i.valid]
@@ -68,9 +72,8 @@ class Pipeline:
         stage = self._stage + 1
         valid = Signal(name=f"{self._prefix}valid_{stage}")
         ready = Signal(name=f"{self._prefix}ready_{stage}")
-        self._wires.append(self.ready.eq(ready | ~valid))
-        with self._m.If(self.ready):
-            self._m.d.sync += valid.eq(self.valid & keep)
+        self._wires.append(self.ready.eq(ready | ~valid if self._elastic else ~valid))
+        self._m.d.sync += valid.eq(self.moves & keep | valid & ~ready)
         self._valid.append(valid)
         self._ready.append(ready)
         self._moves.append(Signal(name=f"{self._prefix}moves_{stage}"))

@@ -16,12 +16,15 @@ def updates(shape: Expr) -> wiring.Signature:
 class Ram:
     """Call its methods outside any `m.If`. A read in the cycle of a write gives the old entry."""
 
-    def __init__(self, m: Module, name: str, shape: Expr, depth: int) -> None:
+    def __init__(
+        self, m: Module, name: str, shape: Expr, depth: int, *, block: bool = False
+    ) -> None:
         self._m = m
         self._shape = shape
         width = Shape.cast(shape).width
         # Left alone, a narrow table goes into LUTs, and logic would grow with the capacities.
-        attrs = {"ram_style": "block"} if depth >= 256 and depth * width < 1 << 19 else {}
+        block = (block or depth >= 256) and depth * width < 1 << 19
+        attrs = {"ram_style": "block"} if block else {}
         self._memory = m.submodules[name] = Memory(shape=width, depth=depth, init=[], attrs=attrs)
         self._port = self._memory.write_port()
 
@@ -36,12 +39,13 @@ class Ram:
         return self._shape(port.data) if isinstance(self._shape, ShapeCastable) else port.data
 
 
-def mirror(m: Module, name: str, source: Expr, depth: int, *fields: str) -> Ram:
-    """A copy of another block's table, or of some of its fields."""
+def mirror(m: Module, name: str, source: Expr, depth: int, *fields: str, **low_bits: int) -> Ram:
+    """A copy of another block's table, or of some fields of it, whole or only their low bits."""
     shape, entry = source.entry.shape(), source.entry
-    if fields:
-        shape = data.StructLayout({field: shape[field].shape for field in fields})
-        entry = Cat(entry[field] for field in fields)
+    if fields or low_bits:
+        widths = {field: shape[field].width for field in fields} | low_bits
+        shape = data.StructLayout(widths)
+        entry = Cat(entry[field][:bits] for field, bits in widths.items())
     ram = Ram(m, name, shape, depth)
     ram.write(source.index, entry, source.valid)
     return ram

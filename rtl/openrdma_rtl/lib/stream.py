@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from amaranth import Cat, Module, Mux, Shape, Signal, Value
-from amaranth.lib import fifo, stream, wiring
+from amaranth import Cat, Module, Mux, Signal, Value
+from amaranth.lib import stream, wiring
 from amaranth.lib.wiring import Out
 
 from .bits import Expr, any_of, lowest, named
@@ -53,24 +53,6 @@ def skid(m: Module, name: str, i: Expr) -> Expr:
     m.d.sync += parked.eq(o.valid & ~o.ready)
     with m.If(~parked):
         m.d.sync += spare.eq(i.payload)
-    return o
-
-
-def queue(m: Module, name: str, i: Expr, depth: int) -> Expr:
-    """A FIFO of at least `depth`. Latency 1 in LUT RAM, up to 32 deep; 2 in block RAM.
-
-    If `i` cannot be stalled, its source must know that there is room.
-    """
-    shape = i.payload.shape()
-    width = Shape.cast(shape).width
-    if depth <= 32:
-        buffer = fifo.SyncFIFO(width=width, depth=depth)
-    else:
-        buffer = fifo.SyncFIFOBuffered(width=width, depth=depth + 1)
-    m.submodules[f"{name}_queue"] = buffer
-    o = new_stream(shape, name)
-    link(m, i, buffer.w_stream)
-    link(m, buffer.r_stream, o)
     return o
 
 

@@ -35,7 +35,7 @@ def depth(config: NicConfig, table: Layout) -> int:
         tables.EV_INDEX: config.ev_lists * tables.EV_LIST,
         tables.HEALTH: config.profiles * tables.EV_LIST // tables.HEALTH_WORD,
         tables.WINDOW: words,
-        tables.SCOREBOARD: 2 * words,
+        tables.SCOREBOARD: words,
     }.get(table, config.qps)
 
 
@@ -75,10 +75,12 @@ def written(bus: Expr, table: Layout) -> Expr:
     return shape_of(table)(bus.data[: table.bits])
 
 
-def host_table(m: Module, config: NicConfig, bus: Expr, table: Layout, *fields: str) -> Ram:
-    """A copy of some fields of a table that only software writes."""
+def host_table(
+    m: Module, config: NicConfig, bus: Expr, table: Layout, *fields: str, **low_bits: int
+) -> Ram:
+    """A copy of some fields of a table that only software writes, or of their low bits."""
     narrowed = _narrowed(config)
-    widths = {field: narrowed.get(field, table.spans[field][1]) for field in fields}
+    widths = {field: narrowed.get(field, table.spans[field][1]) for field in fields} | low_bits
     ram = Ram(m, f"{table.name}_table", data.StructLayout(widths), depth(config, table))
     entry = Cat(fit(written(bus, table)[field], bits) for field, bits in widths.items())
     ram.write(bus.index, entry, selected(bus, table))

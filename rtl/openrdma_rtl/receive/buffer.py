@@ -42,7 +42,8 @@ class RxBuffer(wiring.Component):
         m = Module()
         bus, o = self.s_axis, self.o
         depth = self._config.rx_buffer_bytes // self._config.beat_bytes
-        head, tail = Signal(log2(depth)), Signal(log2(depth))
+        head = Signal(log2(depth))
+        tail = Signal(log2(depth))
         full = delayed(m, "full", (head - tail)[: len(head)] >= depth - 4)
 
         m.d.sync += o.valid.eq(bus.tvalid)
@@ -64,7 +65,8 @@ class RxBuffer(wiring.Component):
             self.received.entry.eq(o.payload.data),
         ]
 
-        holding, judged = Signal(range(8 * REQUESTS)), Signal.like(head)
+        holding = Signal(range(8 * REQUESTS))
+        judged = Signal.like(head)
         m.d.sync += holding.eq(holding + self.held - self.released.valid)
         with m.If(self.judged.valid):
             m.d.sync += judged.eq(self.judged.payload)

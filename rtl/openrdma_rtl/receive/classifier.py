@@ -44,6 +44,10 @@ def _words(*headers: Header) -> int:
     return sum(header.size for header in headers) // 4
 
 
+def _same_words(a: Expr, b: Expr) -> list[Expr]:
+    return [a[at : at + 32] == b[at : at + 32] for at in range(0, len(a), 32)]
+
+
 class Classifier(wiring.Component):
     """Requests and raw frames go to the responder, feedback to the requester, the rest is counted.
 
@@ -93,9 +97,9 @@ class Classifier(wiring.Component):
         ipv4 = off_wire(wire.IPV4, frame.ip, wire.IPV6.size - wire.IPV4.size)
         ipv6 = off_wire(wire.IPV6, frame.ip)
         plain4 = (ipv4.version == 4) & (ipv4.ihl == 5) & ~ipv4.mf & (ipv4.fragment == 0)
-        p.ours4 = plain4 & (ipv4.protocol == Protocol.UDP) & (ipv4.dst == own.ipv4_address)
+        p.ours4 = Cat(plain4 & (ipv4.protocol == Protocol.UDP), ipv4.dst == own.ipv4_address)
         plain6 = (ipv6.version == 6) & (ipv6.next_header == Protocol.UDP)
-        p.ours6 = plain6 & (ipv6.dst == own.ipv6_address)
+        p.ours6 = Cat(plain6, *_same_words(ipv6.dst, own.ipv6_address))
         p.our_mac, p.group = frame.dst_mac == own.mac, frame.dst_mac[40]
         port = frame.udp.dst_port
         endpoint = opcode.matches(Opcode.ENDPOINT_REQUEST, Opcode.ENDPOINT_RESPONSE)
@@ -125,7 +129,7 @@ class Classifier(wiring.Component):
 
     def _measure(self, p: Pipeline) -> None:
         frame, bth, qp = p.frame, p.frame.bth, p.qp
-        p.ours = frame.is_ip & p.our_mac & p.mrc & Mux(frame.ipv6, p.ours6, p.ours4)
+        p.ours = frame.is_ip & p.our_mac & p.mrc & Mux(frame.ipv6, p.ours6.all(), p.ours4.all())
         p.present = p.frame_words - frame.udp_word
         p.fits = frame.whole_words & (frame.end_word <= p.frame_words)
         p.size = ((p.packet_words - p.header_words) << 2) - bth.pad
@@ -137,7 +141,9 @@ class Classifier(wiring.Component):
 
     def _judge(self, m: Module, p: Pipeline) -> None:
         frame = p.frame
-        kind, to_requester, count = Signal(ArrivalKind), Signal(), Signal(_COUNTS)
+        kind = Signal(ArrivalKind)
+        to_requester = Signal()
+        count = Signal(_COUNTS)
         m.d.comb += count.rx_frames.eq(p.valid)
         with m.If(frame.bad):
             m.d.comb += count.rx_bad_frames.eq(1)

@@ -11,9 +11,10 @@ from openrdma.abi.wire import Syndrome
 
 from ..layouts import ACK, FAULT, PLACED, QP, QP_ERROR, STORE, ActionKind, counts
 from ..lib.bits import Expr, assign, build, log2, struct
+from ..lib.fifo import queue
 from ..lib.pipeline import Pipeline
 from ..lib.ram import Ram, mirror, updates
-from ..lib.stream import answered, fired, fork, new_stream, pulses, queue
+from ..lib.stream import answered, fired, fork, new_stream, pulses
 from ..lib.table import TABLE_BUS, share_writes, written
 from .protection import FLAG_BYTES
 
@@ -29,7 +30,7 @@ class Commit(wiring.Component):
 
     After a failed write, a NAK goes out, and nothing more of that QP is stored or acknowledged.
 
-    Throughput: a record a cycle. Latency: 3 cycles from a response to what it allows.
+    Throughput: a record every 2 cycles. Latency: 3 cycles from a response to what it allows.
     """
 
     def __init__(self, config: NicConfig) -> None:

@@ -95,7 +95,8 @@ class Parser(wiring.Component):
     def _number(self, m: Module, p: Pipeline) -> None:
         beat, lane = self.i.payload, log2(self._config.beat_bytes)
         number = Signal(_LENGTH - 1 - lane)
-        first, lost = Signal(init=1), Signal()
+        first = Signal(init=1)
+        lost = Signal()
         with m.If(p.valid):
             m.d.sync += [first.eq(beat.last), lost.eq((lost | beat.lost) & ~beat.last)]
             m.d.sync += number.eq(Mux(beat.last, 0, number + ~number.all()))
@@ -103,7 +104,6 @@ class Parser(wiring.Component):
         p.first, p.number, p.lost = first, number, lost | beat.lost
         p.release = (beat.position + ~beat.lost)[:BUFFER_ADDRESS]
         p.keep_ends = Cat(C(1, 1), beat.keep) & ~Cat(beat.keep, C(0, 1))
-        p.kept = encode(p.keep_ends)
         p.latch("start", beat.position, first)
 
     def _envelope(self, p: Pipeline) -> None:
@@ -124,9 +124,10 @@ class Parser(wiring.Component):
         after_macs = Mux(p.tagged, p.head[8 * (_IP - 2 + _TAG) :], p.head[8 * (_IP - 2) :])
         p.ethertype, p.outer = swap_bytes(after_macs[:16]), after_macs[16:80]
         p.srh = off_wire(wire.SRH, Mux(p.tagged, p.srhs[8 * _TAG :], p.srhs))
-        p.length = ((p.number << log2(lanes)) + p.kept)[:_LENGTH]
+        p.kept = encode(p.keep_ends)
         p.step()
 
+        p.length = ((p.number << log2(lanes)) + p.kept)[:_LENGTH]
         as_ipv4 = off_wire(wire.IPV4, Cat(p.outer, C(0, wire.IPV4.bits)))
         as_ipv6 = off_wire(wire.IPV6, Cat(p.outer, C(0, wire.IPV6.bits)))
         outer6 = (p.ethertype == wire.ETHERTYPE_IPV6) & self._config.ipv6
@@ -135,7 +136,7 @@ class Parser(wiring.Component):
             Mux(outer6, as_ipv6.dscp, as_ipv4.dscp),
             Mux(outer6, as_ipv6.ecn, as_ipv4.ecn),
         )
-        tunnel = outer6 & self._config.srv6
+        tunnel = outer6 & (as_ipv6.version == 6) & self._config.srv6
         p.routed = tunnel & (as_ipv6.next_header == Protocol.SRH)
         p.wraps4 = tunnel & (as_ipv6.next_header == Protocol.IPV4)
         p.wraps6 = tunnel & (as_ipv6.next_header == Protocol.IPV6)

@@ -8,10 +8,11 @@ from openrdma.abi.config import NicConfig
 
 from ..layouts import ACTION, BUFFER_ADDRESS, PLACED, ActionKind
 from ..lib.bits import Expr, assign, log2, struct
-from ..lib.mover import Mover
+from ..lib.fifo import reservoir
+from ..lib.mover import IN_FLIGHT, Mover
 from ..lib.pipeline import Pipeline
 from ..lib.ram import updates
-from ..lib.stream import fired, fork, new_stream, pulses
+from ..lib.stream import fired, fork, link, new_stream, pulses
 from ..lib.table import TABLE_BUS, extend_bus, publish
 from ..translation import PageWalk, axi_length
 from .pool import page_beats
@@ -29,7 +30,7 @@ def write_beat(config: NicConfig) -> data.StructLayout:
 class Placement(wiring.Component):
     """Turns each WRITE into bursts, and passes a record of every burst or other action to commit.
 
-    Throughput: a beat a cycle, and at most a cycle more for each packet. Latency: 8 cycles.
+    Throughput: a beat a cycle, and at most a cycle more for each packet. Latency: 10 cycles.
     """
 
     def __init__(self, config: NicConfig) -> None:
@@ -58,10 +59,13 @@ class Placement(wiring.Component):
             publish(m, port, source.index, source.entry, source.valid)
         self._issue(m, self._translate(m), mover.i)
 
-        beat, done = mover.o.p, mover.done
-        m.d.comb += [self.beats.valid.eq(mover.o.valid), mover.o.ready.eq(self.beats.ready)]
+        beat, done = mover.o.payload, mover.done
+        shifted = pulses(write_beat(config)).create(path=("shifted",))
+        beats, room = reservoir(m, "beats", shifted, 32, IN_FLIGHT)
+        link(m, beats, self.beats)
+        m.d.comb += [shifted.valid.eq(mover.o.valid), mover.room.eq(room)]
         m.d.comb += assign(
-            self.beats.p, beat.note, data=beat.data, strb=beat.keep, first=beat.number == 0,
+            shifted.payload, beat.note, data=beat.data, strb=beat.keep, first=beat.number == 0,
             last=beat.last,
         )  # fmt: skip
         m.d.comb += [

@@ -9,8 +9,9 @@ from openrdma.abi.config import NicConfig
 from ..control.fence import SECTION
 from ..layouts import ACTION, BACKLOG, LOCATION, SIZE, ActionKind
 from ..lib.bits import Expr, assign, delayed, log2, named, struct
+from ..lib.fifo import queue
 from ..lib.ram import Ram, mirror, updates
-from ..lib.stream import favour, fired, fork, free, new_stream, pulses, queue
+from ..lib.stream import drain, favour, fired, fork, new_stream, pulses
 from ..lib.table import TABLE_BUS
 
 _DIRECT_IN_A_ROW = 8
@@ -27,7 +28,7 @@ class ReorderPool(wiring.Component):
     Ordered QPs have a queue of their own, so a long run of pages holds up neither the RX buffer nor
     the QPs that place directly.
 
-    Throughput: an action a cycle, and a beat a cycle while parking. Latency: 3 cycles if direct.
+    Throughput: an action every 2 cycles; a beat a cycle while parking. Latency: 3 cycles if direct.
     """
 
     def __init__(self, config: NicConfig) -> None:
@@ -78,7 +79,8 @@ class ReorderPool(wiring.Component):
         lane = log2(config.beat_bytes)
         page = action.page[: log2(config.reorder_pages)]
         first_beat = self._first_beat(m, "first_beat", page)
-        source, target = Signal(len(action.start) - lane), Signal.like(first_beat)
+        source = Signal(len(action.start) - lane)
+        target = Signal.like(first_beat)
         left = Signal(SIZE - lane + 1)
         copying = Signal()
         noting = Signal()
@@ -135,12 +137,13 @@ class ReorderPool(wiring.Component):
         note, first_beat = notes.read(page), self._first_beat(m, "page_start", page)
         noted = Signal()
         unparks = named(m, "unparks", _unparks(run))
-        go_direct = favour(m, "direct", direct.valid, noted, free(o), _DIRECT_IN_A_ROW)
-        go_ordered = named(m, "go_ordered", free(o) & ~go_direct & noted)
+        go_direct = favour(m, "direct", direct.valid, noted, ~o.valid, _DIRECT_IN_A_ROW)
+        go_ordered = named(m, "go_ordered", ~o.valid & ~go_direct & noted)
         last = delayed(m, "last_page", ~unparks | (done + 1 == run.pages))
         m.d.sync += noted.eq(ordered.valid & ~go_ordered)
-        m.d.comb += [direct.ready.eq(free(o) & go_direct), ordered.ready.eq(go_ordered & last)]
-        with m.If(free(o)):
+        m.d.comb += [direct.ready.eq(~o.valid & go_direct), ordered.ready.eq(go_ordered & last)]
+        drain(m, o)
+        with m.If(~o.valid):
             m.d.sync += [o.valid.eq(go_direct | noted), o.p.eq(direct.p), o.p.pooled.eq(0)]
         with m.If(go_ordered):
             m.d.sync += [o.p.eq(run), done.eq(Mux(last, 0, done + 1))]

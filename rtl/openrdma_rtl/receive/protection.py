@@ -10,9 +10,9 @@ from openrdma.abi.records import RAW_SLOT, RAW_TRAILER
 from openrdma.abi.wire import Opcode
 
 from ..layouts import ARRIVAL, REQUEST, SIZE, ArrivalKind, counts, settings
-from ..lib.bits import Expr, assign, build, delayed, extend, named
+from ..lib.bits import Expr, assign, build, extend, named
 from ..lib.pipeline import Pipeline
-from ..lib.stream import fired, free
+from ..lib.stream import fired
 from ..lib.table import TABLE_BUS, extend_bus, host_table
 from ..translation import RegionCheck
 from .classifier import has_immediate, is_write
@@ -50,7 +50,7 @@ class Protection(wiring.Component):
         o, checked, item = self.o, regions.o, regions.o.p.item
         ring = PagedRing(m, "raw", self.settings.raw_ring, self.settings.raw_consumed, RAW_SLOT)
         raw = named(m, "raw", item.kind == ArrivalKind.RAW)
-        m.d.comb += checked.ready.eq(free(o) & ~delayed(m, "just_taken", fired(checked)))
+        m.d.comb += checked.ready.eq(~o.valid)
         with m.If(o.ready):
             m.d.sync += o.valid.eq(0)
         with m.If(fired(checked)):

@@ -12,14 +12,14 @@ from openrdma.abi.wire import Syndrome
 
 from .. import layouts
 from ..layouts import ActionKind, ArrivalKind
-from ..lib.bits import Expr, assign, below, delayed, fit, minus, struct
+from ..lib.bits import Expr, assign, below, delayed, fit, minus, named, struct
 from ..lib.ram import mirror, updates
-from ..lib.stream import drain, free
+from ..lib.stream import drain
 from ..lib.table import TABLE_BUS, QpState, host_table, written
 from .rings import PagedRing
 from .sacks import ANSWER
-from .stash import Stash
-from .window import BIT, Window, one_hot
+from .stash import Stash, flag_location
+from .window import BIT, Window, arrived
 
 _NEAR = 14
 """PSNs that are never more than a window from cack keep only this many bits."""
@@ -37,7 +37,7 @@ _STATE = struct(
     next_rqmsn=16,
     cack_moved=1,
     nak_sent=1,
-    nak_period=10,
+    nak_period=8,
 )
 _ATTRIBUTES = (
     "generation", "mpr_dest", "window_base", "window_bits", "max_wimm_dest", "stash_base",
@@ -71,7 +71,7 @@ class ReorderWindow(wiring.Component):
     """Each arrival gives one action that releases its frame, and then any flags and ACK.
 
     Throughput: a packet every 3 cycles. One that fills a hole takes 3 more, and 5 for each further
-    word of the window; an immediate takes 2, an ACK or SACK 1, and a SACK with a bitmap 5.
+    word of the window; an immediate takes 3, an ACK or SACK 2, and a SACK with a bitmap 6.
     """
 
     def __init__(self, config: NicConfig) -> None:
@@ -112,7 +112,7 @@ class ReorderWindow(wiring.Component):
         initial = dict.fromkeys(("cack", "max_rcv", "lowest_unsacked"), start.rq_psn - 1)
         initial |= {"msn": start.rq_messages, "next_rqmsn": start.first_rqmsn}
         self._state = state = QpState(m, config, bus, _STATE, initial, self.i.p.qp)
-        state.take(m, self.i, free(self.actions))
+        state.take(m, self.i)
         self._next_qp = host_table(m, config, bus, tables.QP, *_ATTRIBUTES).read(self.i.p.qp)
         self._next_error = mirror(m, "errors", self.errors, config.qps, "cause").read(self.i.p.qp)
         self._qp = Signal.like(self._next_qp, name="attributes", reset_less=True)
@@ -161,22 +161,22 @@ class ReorderWindow(wiring.Component):
             window.keep()
             psn, near = packet.psn, packet.psn[:_NEAR]
             ahead = (psn + ~now.cack)[:24]
-            arrived = window.fetched.arrived
+            held = named(m, "held_psns", arrived(window.fetched))
             m.d.sync += self._msn_before.eq(now.msn)
             m.d.sync += assign(
                 self._facts,
                 ahead=ahead,
                 in_window=(ahead[13:] == 0) & (ahead[7:13] < self._qp.mpr_dest),
                 next=ahead == 0,
-                seen=arrived.bit_select(psn[:BIT], 1),
-                next_seen=Cat(arrived[1:], now.ooo_count.any()).bit_select(psn[:BIT], 1),
+                seen=held.bit_select(psn[:BIT], 1),
+                next_seen=Cat(held[1:], now.ooo_count.any()).bit_select(psn[:BIT], 1),
                 stash_full=(packet.rqmsn - now.next_rqmsn)[:16] >= self._qp.max_wimm_dest,
                 over_threshold=now.trigger_cnt > self._slack,
                 above_max=minus(now.max_rcv, near)[-1],
                 below_lowest=minus(near, now.lowest_unsacked)[-1],
                 above_ar=minus(now.ar_psn, near)[-1] | ~now.ar_pending,
                 nak_due=~now.nak_sent | (now.nak_period != self._period()),
-                bit=one_hot(psn),
+                bit=1 << psn[:BIT],
             )
             m.next = "DECIDE"
 
@@ -190,7 +190,7 @@ class ReorderWindow(wiring.Component):
         duplicate = Mux(facts.in_window, facts.seen, facts.ahead[-1] & facts.ahead[:-1].any())
         invalid = packet.invalid | (packet.has_immediate & facts.stash_full)
         accept = Signal()
-        with m.State("DECIDE"):
+        with m.State("DECIDE"), m.If(~self.actions.valid):
             self._act(
                 m, ActionKind.NONE, {}, releases=1, page=self._page(packet.psn), pages=facts.next,
                 **{name: packet[name] for name in ("location", "size", "start", "release")},
@@ -273,7 +273,7 @@ class ReorderWindow(wiring.Component):
                 m.d.sync += now.lowest_unsacked.eq(near)
 
     def _raw_trailer(self, m: Module) -> None:
-        with m.State("RAW_TRAILER"), m.If(free(self.actions)):
+        with m.State("RAW_TRAILER"), m.If(~self.actions.valid):
             trailer = records.RAW_TRAILER.size
             self._act(m, ActionKind.FLAG, {"value": self._packet.immediate}, size=trailer)
             offset = self.actions.p.location.offset
@@ -295,7 +295,7 @@ class ReorderWindow(wiring.Component):
         with m.State("TAKE_RUN"):
             window.take_run()
             m.next = "ADVANCE"
-        with m.State("ADVANCE"), m.If(free(self.actions)):
+        with m.State("ADVANCE"), m.If(~self.actions.valid):
             run = window.count("arrived")
             m.d.sync += assign(
                 now,
@@ -325,8 +325,10 @@ class ReorderWindow(wiring.Component):
         """Release, in order, the immediates that cack has passed."""
         now, slot, ring = self._state.now, self._slot, self._ring
         with m.State("READ_STASH"):
+            m.next = "CHECK_STASH"
+        with m.State("CHECK_STASH"):
             m.next = "COMPLETE"
-        with m.State("COMPLETE"), m.If(free(self.actions)):
+        with m.State("COMPLETE"), m.If(~self.actions.valid):
             then = {
                 "value": slot.value,
                 "length": slot.target.as_value(),
@@ -341,7 +343,7 @@ class ReorderWindow(wiring.Component):
             with m.Else():
                 with m.If(slot.flag):
                     self._act(m, ActionKind.FLAG, then, size=4)
-                    m.d.sync += assign(self.actions.p.location, slot.target)
+                    m.d.sync += assign(self.actions.p.location, **flag_location(slot.target))
                 with m.Else():
                     size = records.COMPLETION.size
                     self._act(m, ActionKind.COMPLETION, then, size=size, location=ring.location)
@@ -358,7 +360,7 @@ class ReorderWindow(wiring.Component):
         base = Signal(_NEAR)
         order = Signal(struct(lowest_above_cack=1, tail_above_cack=1, lowest_in_tail=1))
         cack, tail = now.cack[:_NEAR], fit(now.max_rcv - WINDOW_WORD, _NEAR)
-        with m.State("ACKNOWLEDGE"), m.If(free(self.actions) & free(self.answers)):
+        with m.State("ACKNOWLEDGE"), m.If(~self.actions.valid & ~self.answers.valid):
             m.d.comb += self._state.changed.eq(1)
             with m.If(owed.ack | (owed.taken & now.cack_moved)):
                 then = {"msn": now.msn, "syndrome": Syndrome.ACK}
@@ -389,8 +391,8 @@ class ReorderWindow(wiring.Component):
             window.keep()
             window.fetch(self._qp, base + WINDOW_WORD)
             m.next = "ANSWER"
-        with m.State("ANSWER"), m.If(free(self.answers)):
-            self._answer(m, base, window.word.arrived, window.fetched.arrived)
+        with m.State("ANSWER"), m.If(~self.answers.valid):
+            self._answer(m, base, arrived(window.word), arrived(window.fetched))
 
     def _answer(self, m: Module, base: Expr, low_word: Expr, high_word: Expr) -> None:
         now, packet = self._state.now, self._packet
@@ -416,7 +418,7 @@ class ReorderWindow(wiring.Component):
             m.d.comb += self.faults.valid.eq(1)
             with m.If(self.faults.ready):
                 m.next = "NAK"
-        with m.State("NAK"), m.If(free(self.actions)):
+        with m.State("NAK"), m.If(~self.actions.valid):
             access = Mux(
                 cause == Cause.ACCESS_VIOLATION, Syndrome.ACCESS_ERROR, Syndrome.OPERATION_ERROR
             )

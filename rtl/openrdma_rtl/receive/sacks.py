@@ -39,7 +39,7 @@ _NSCC_NACK = 2
 
 
 class SackBuilder(wiring.Component):
-    """Throughput: one a cycle. Latency: 4 cycles."""
+    """Throughput: one every 2 cycles. Latency: 4 cycles."""
 
     def __init__(self) -> None:
         super().__init__({"i": In(stream.Signature(ANSWER)), "o": Out(stream.Signature(REPLY))})

@@ -3,10 +3,23 @@
 from amaranth import Cat, Module, Mux, Signal
 
 from openrdma.abi.config import NicConfig
+from openrdma.abi.tables import PAGE_BITS
 
 from ..layouts import LOCATION
-from ..lib.bits import Expr, assign, extend, fit, in_slice, log2, struct
+from ..lib.bits import Expr, assign, below, delayed, fit, in_slice, log2, struct
 from ..lib.ram import Ram
+
+_OFFSET = LOCATION["offset"].width
+
+
+def flag_location(target: Expr) -> dict[str, Expr]:
+    """The offset was cut to its page when it was stashed, so the largest page size will do."""
+    return {
+        "page": target.page,
+        "page_size": _OFFSET - PAGE_BITS,
+        "offset": target.word << 2,
+        "tag": target.tag,
+    }
 
 
 class Stash:
@@ -18,22 +31,29 @@ class Stash:
         self._m = m
         self._attributes = attributes
         self._life = Cat(qp, attributes.generation)
-        self._target = extend(LOCATION, page=log2(config.pages))
+        self._target = struct(page=log2(config.pages), word=_OFFSET - 2, tag=LOCATION["tag"].width)
         # A completion has no target, and keeps its length there.
-        slot = struct(owner=len(self._life) + 16, flag=1, value=32, target=self._target)
+        slot = struct(owner=len(self._life) + 1, flag=1, value=32, target=self._target)
         self._ram = Ram(m, "stash", slot, config.flags)
         self.put = Signal(name="stash_put")
 
     def _index(self, rqmsn: Expr) -> Expr:
         return in_slice(self._attributes.stash_base, self._attributes.stash_bits, rqmsn)
 
+    def _owner(self, rqmsn: Expr) -> Expr:
+        """Each lap of the ring fills every slot, so one bit tells this lap from the last."""
+        return Cat(rqmsn.bit_select(self._attributes.stash_bits, 1), self._life)
+
     def connect(self, arrival: Expr, next_rqmsn: Expr) -> tuple[Expr, Expr]:
-        """`put` stores `arrival`. Returns `next_rqmsn`'s slot a cycle on, and if it is ours."""
+        """`put` stores `arrival`. Returns `next_rqmsn`'s slot, and if it is ours, 2 cycles on."""
         m = self._m
+        at = arrival.location
         target = Signal(self._target, name="stash_target")
-        m.d.comb += assign(target, arrival.location)
+        m.d.comb += assign(
+            target, at, word=(at.offset & below(at.page_size + PAGE_BITS, _OFFSET))[2:]
+        )
         kept = Mux(arrival.flag, target, fit(arrival.dmalen, self._target.size))
-        entry = Cat(arrival.rqmsn, self._life, arrival.flag, arrival.immediate, kept)
+        entry = Cat(self._owner(arrival.rqmsn), arrival.flag, arrival.immediate, kept)
         self._ram.write(self._index(arrival.rqmsn), entry, self.put)
         slot = self._ram.read(self._index(next_rqmsn))
-        return slot, slot.owner == Cat(next_rqmsn, self._life)
+        return slot, delayed(m, "slot_ours", slot.owner == self._owner(next_rqmsn))

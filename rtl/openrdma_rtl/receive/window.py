@@ -11,8 +11,15 @@ from ..lib.ram import Ram
 from ..lib.table import depth, share_writes
 
 BIT = log2(WINDOW_WORD)
-_WORD = struct(arrived=WINDOW_WORD, last=WINDOW_WORD, immediate=WINDOW_WORD)
+_WORD = struct(last=WINDOW_WORD, other=WINDOW_WORD)
+"""Two bits for each PSN: neither until it arrives, `last` if it ends a message, both if that has an
+immediate, and `other` alone if it ends none."""
+_COUNTED = ("arrived", "last", "immediate")
 _HALF = WINDOW_WORD // 2
+
+
+def arrived(word: Expr) -> Expr:
+    return word.last | word.other
 
 
 class Window:
@@ -25,24 +32,20 @@ class Window:
         self._m = m
         words = depth(config, tables.WINDOW)
         ram = Ram(m, "window", _WORD, words)
-        self._address, self._held = Signal(range(words), name="word_address"), Signal(range(words))
+        self._address = Signal(range(words), name="word_address")
+        self._held = Signal(range(words))
         self._reading, self._writing = Signal(name="word_read"), Signal(name="word_write")
         self._after = Signal(_WORD, name="word_after")
         self._run = Signal(WINDOW_WORD, name="run", reset_less=True)
         self._halves = Signal(
-            struct(**{f"{n}{h}": 6 for n, _ in _WORD for h in "01"}), name="halves"
+            struct(**{f"{n}{h}": 6 for n in _COUNTED for h in "01"}), name="halves"
         )
         self.fetched = ram.read(self._address, self._reading)
         self.word = Signal(_WORD, name="word", reset_less=True)
         self.runs_on = Signal(name="runs_on")
         """The last run reached the end of its word."""
         m.d.comb += self._after.eq(self.word)
-        # Only `arrived` needs clearing: the other bits are written with it.
-        cleared = Signal(_WORD, name="word_cleared")
-        m.d.comb += [cleared.eq(self._after), cleared.arrived.eq(0)]
-        ram.write(
-            *share_writes(m, bus, tables.WINDOW, cleared, self._held, self._after, self._writing)
-        )
+        ram.write(*share_writes(m, bus, tables.WINDOW, 0, self._held, self._after, self._writing))
 
     def fetch(self, qp: Expr, psn: Expr) -> None:
         """`fetched` has the PSN's word from the next cycle."""
@@ -59,30 +62,27 @@ class Window:
         self._m.d.comb += self._writing.eq(enable)
         self._m.d.comb += assign(
             self._after,
-            arrived=word.arrived | bit,
-            last=word.last & ~bit | Mux(last, bit, 0),
-            immediate=word.immediate & ~bit | Mux(immediate, bit, 0),
+            last=word.last | Mux(last, bit, 0),
+            other=word.other | Mux(immediate | ~last, bit, 0),
         )
 
     def find_run(self, start: Expr) -> None:
         """The unbroken run of arrivals in the kept word from the one-hot `start`."""
-        arrived = self.word.arrived
-        self._m.d.sync += self._run.eq(arrived & ~(arrived + start))
+        held = arrived(self.word)
+        self._m.d.sync += self._run.eq(held & ~(held + start))
 
     def take_run(self) -> None:
         """Clear the run. From the next cycle, `count` has its sizes."""
         m, run = self._m, self._run
-        m.d.comb += [self._writing.eq(1), self._after.arrived.eq(self.word.arrived & ~run)]
+        word = self.word
+        m.d.comb += [self._writing.eq(1), self._after.eq(word.as_value() & ~run.replicate(2))]
         m.d.sync += self.runs_on.eq(run[-1])
-        for name, _ in _WORD:
-            bits = run if name == "arrived" else named(m, f"run_{name}", run & self.word[name])
+        masks = (run, run & word.last, run & word.last & word.other)
+        for name, mask in zip(_COUNTED, masks, strict=True):
+            bits = named(m, f"run_{name}", mask)
             for half in (0, 1):
                 count = count_ones(bits.word_select(half, _HALF))
                 m.d.sync += self._halves[f"{name}{half}"].eq(count)
 
     def count(self, plane: str) -> Expr:
         return self._halves[f"{plane}0"] + self._halves[f"{plane}1"]
-
-
-def one_hot(psn: Expr) -> Expr:
-    return 1 << psn[:BIT]

@@ -1,6 +1,6 @@
 """Keeps each QP's status line and progress record current, at a bounded rate."""
 
-from amaranth import C, Cat, Module, Mux, Signal
+from amaranth import C, Cat, Module, Mux, Signal, signed
 from amaranth.lib import stream, wiring
 from amaranth.lib.wiring import In, Out
 
@@ -69,15 +69,19 @@ class Publisher(wiring.Component):
     def _rounds(self, m: Module, name: str, marks: Expr, interval: Expr) -> Expr:
         allow = Signal(name=f"{name}_allow")
         o, level = dirty_set(m, name, self._config.qps, self.tables, marks, allow)
-        left, pause = Signal.like(level, name=f"{name}_left"), Signal(17, name=f"{name}_pause")
+        left, pause = (
+            Signal.like(level, name=f"{name}_left"),
+            Signal(signed(17), init=-1, name=f"{name}_pause"),
+        )
         ticked = delayed(m, f"{name}_tick", self.time[0]) != self.time[0]
         # One at a time, so that `left` has counted each before the next is let out.
-        m.d.comb += allow.eq(left.any() & ~o.valid)
+        running = Signal(name=f"{name}_running")
+        m.d.comb += allow.eq(running & ~o.valid)
         with m.If(fired(o)):
-            m.d.sync += [left.eq(left - 1), pause.eq(interval + interval.any())]
-        with m.Elif(~left.any() & ~pause.any()):
-            m.d.sync += left.eq(level)
-        with m.Elif(ticked & pause.any()):
+            m.d.sync += [left.eq(left - 1), running.eq(left != 1), pause.eq(interval)]
+        with m.Elif(~running & pause[-1]):
+            m.d.sync += [left.eq(level), running.eq(level.any())]
+        with m.Elif(ticked & ~pause[-1]):
             m.d.sync += pause.eq(pause - 1)
         return o
 

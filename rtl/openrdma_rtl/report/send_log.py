@@ -12,7 +12,7 @@ from ..layouts import OUTGOING, QP, ROUTE, SENT, STORE
 from ..lib.bits import assign, build, fit, in_slice, log2, struct
 from ..lib.pipeline import Pipeline
 from ..lib.ram import updates
-from ..lib.stream import drain, fired, free, new_stream
+from ..lib.stream import drain, fired, new_stream
 from ..lib.table import TABLE_BUS, host_table, publish, share_writes, written
 from ..transmit.headers import ROUTED
 
@@ -27,7 +27,7 @@ class SendLog(wiring.Component):
     """A record is queued before its frame goes on and before `sent` covers it, so it lands ahead
     of any report that names it.
 
-    Throughput: a frame every 2 cycles. Latency: 2 cycles.
+    Throughput: a frame every 2 cycles. Latency: 3 cycles.
     """
 
     def __init__(self, config: NicConfig) -> None:
@@ -51,14 +51,16 @@ class SendLog(wiring.Component):
         p.frame, p.route, p.time = self.i.p.item, self.i.p.route, self.time
         frame = p.frame
         p.write = ~(frame.reply | frame.raw | (frame.opcode == Opcode.PROBE))
-        fields = ("state", "qpn", "p_key", "log_base", "log_bits")
-        p.read("qp", host_table(m, config, bus, tables.QP, *fields), frame.packet.qp)
+        fields = ("state", "p_key", "log_base", "log_bits")
+        p.read("qp", host_table(m, config, bus, tables.QP, *fields, qpn=16), frame.packet.qp)
         p.read("path", host_table(m, config, bus, tables.QP_PATH, "envelope"), frame.packet.qp)
         p.step()
 
         # This is a frame's last look at its QP, which may have ended since it was launched.
         p.cancelled = p.frame.cancelled | (~p.frame.raw & (p.qp.state == tables.QpState.RESET))
         p.logs = p.write & ~p.cancelled
+        p.step()
+
         packet = p.frame.packet
         base = p.qp.log_base << tables.PAGE_BITS - _RECORD
         slot = Cat(in_slice(base[:15], p.qp.log_bits, packet.psn), base[15:])
@@ -67,7 +69,7 @@ class SendLog(wiring.Component):
         m.d.comb += assign(self.records.p, address=slot << _RECORD, data=record, size_bits=_RECORD)
 
         stamped = new_stream(0, "stamped")
-        room = ~o.valid & free(self.advanced)
+        room = ~o.valid & ~self.advanced.valid
         m.d.comb += self.records.valid.eq(stamped.valid & room & p.logs)
         m.d.comb += stamped.ready.eq(room & (self.records.ready | ~p.logs))
         drain(m, o, self.advanced)

@@ -27,7 +27,7 @@ class ContextTable(wiring.Component):
 
     `access` is the rest of the message in local memory, so the first packet checks all of it.
 
-    Throughput: a packet a cycle. Latency: 4 cycles.
+    Throughput: a packet every 2 cycles. Latency: 4 cycles.
     """
 
     def __init__(self, config: NicConfig) -> None:
@@ -48,7 +48,7 @@ class ContextTable(wiring.Component):
         p.remaining = (p.packet.value - (p.packet.offset << 8))[:32]
         counts = Ram(m, "counts", 32, config.contexts)
         p.read("context", host_table(m, config, bus, tables.CONTEXT, *_FIELDS), p.packet.context)
-        p.read("count", counts, p.packet.context, transparent=True)
+        p.read("count", counts, p.packet.context)
         p.read("qp", host_table(m, config, bus, tables.QP, "pd", "mtu"), p.packet.qp)
         p.step()
 

@@ -10,7 +10,8 @@ from openrdma.abi.token import DOORBELL_WINDOW
 from ..layouts import RING
 from ..lib import axi
 from ..lib.bits import Expr, assign, log2, named, struct
-from ..lib.stream import fired, link, new_stream, pulses, queue, skid
+from ..lib.fifo import queue
+from ..lib.stream import fired, link, new_stream, pulses, skid
 
 _ID_BITS = 8
 

@@ -1,6 +1,6 @@
 """Checks each token against its context and appends it to its QP's queue."""
 
-from amaranth import Module, Mux, Signal
+from amaranth import Cat, Module, Mux, Signal
 from amaranth.lib import stream, wiring
 from amaranth.lib.wiring import In, Out
 
@@ -10,12 +10,16 @@ from openrdma.abi.config import NicConfig
 from openrdma.abi.records import EventKind
 from openrdma.abi.token import PUT_TOKEN, SIGNAL_TOKEN, Op
 
-from ..layouts import EVENT, QP, QUEUE_HEAD, QUEUE_TAIL, QUEUED, RING, counts
-from ..lib.bits import Expr, assign, below, in_slice, shape_of
+from ..layouts import EVENT, ONE_PACKET, QP, QUEUE_HEAD, QUEUE_TAIL, QUEUED, RING, counts
+from ..lib.bits import Expr, assign, below, in_slice, minus, shape_of
 from ..lib.pipeline import Pipeline
 from ..lib.ram import Ram, mirror, updates
 from ..lib.stream import drain, free, pulses
 from ..lib.table import TABLE_BUS, host_table, publish, share_writes
+
+_DEEP = 8
+"""A QP with this many tokens waiting needs no waking: the scheduler cannot take them all in the
+cycles by which our copy of the tail lags. That leaves the ready set free for the scheduler."""
 
 
 class TokenQueues(wiring.Component):
@@ -49,9 +53,9 @@ class TokenQueues(wiring.Component):
         return m
 
     def _check(self, m: Module, p: Pipeline) -> None:
-        fields = ("valid", "qp", "src_limit", "dst_limit", "unit", "flag_limit", "own_flag")
+        checked = ("valid", "qp", "src_limit", "dst_limit", "unit", "flag_limit", "own_flag")
         contexts = host_table(
-            m, self._config, self.tables, tables.CONTEXT, *fields, "flag_by_destination"
+            m, self._config, self.tables, tables.CONTEXT, *checked, "flag_by_destination"
         )
         p.ring, p.early = self.i.payload, self.tables.clearing
         p.read("context", contexts, p.ring.context)
@@ -67,9 +71,15 @@ class TokenQueues(wiring.Component):
         p.bad_destination = put.destination >= context.dst_limit
         p.low, p.high = put.length * context.unit[:12], put.length * context.unit[12:]
         p.qp, p.bound = context.qp, context.valid & ~p.early
+        config = self._config
+        fields = ("state", "mtu", "queue_base", "queue_bits")
+        qps = host_table(m, config, self.tables, tables.QP, *fields)
+        p.read("attributes", qps, p.qp)
+        p.read("taken", mirror(m, "tails", self.tails, config.qps, "tail"), p.qp)
         p.step()
 
-        p.extent = (p.low + (p.high << 12) - 1)[:45]
+        p.extent = (p.low + (p.high[:20] << 12) - 1)[:34]
+        p.huge = p.high[20:].any()
         bad_put = ~p.is_signal & (p.bad_source | p.bad_destination)
         bad_index = bad_put | (p.bad_flag & (shape_of(PUT_TOKEN)(p.ring.token).op != Op.PUT))
         p.cause = Mux(
@@ -79,22 +89,22 @@ class TokenQueues(wiring.Component):
         )[:3]
 
     def _append(self, m: Module, p: Pipeline) -> None:
-        config = self._config
-        qps = host_table(m, config, self.tables, tables.QP, "state", "queue_base", "queue_bits")
-        heads = Ram(m, "heads", QUEUE_HEAD, config.qps)
-        p.read("attributes", qps, p.qp)
+        heads = Ram(m, "heads", QUEUE_HEAD, self._config.qps)
         p.read("queue", heads, p.qp, transparent=True)
-        p.read("taken", mirror(m, "tails", self.tails, config.qps, "tail"), p.qp)
+        p.last_free = (p.taken.tail + below(p.attributes.queue_bits, 16))[:16]
+        p.deep_at = (p.taken.tail + _DEEP)[:16]
+        p.stray = ~p.bound | (p.attributes.state == tables.QpState.RESET)
         p.step()
 
-        qp, head = p.attributes, p.queue.head
-        stray = ~p.bound | (qp.state == tables.QpState.RESET)
-        wrapped = below(qp.queue_bits + 1, 16)
-        full = ((head ^ p.taken.tail) & wrapped) == (1 << qp.queue_bits)[:16]
-        cause = self._verdict(m, p, full)
+        qp, head, stray = p.attributes, p.queue.head, p.stray
+        too_long = ~p.is_signal & (p.huge | (~p.extent[-1] & p.extent[31:].any()))
+        full = minus(p.last_free, head)[-1]
+        cause = self._verdict(m, p, too_long, full)
         accepted = p.valid & ~stray & (cause == Cause.NONE)
 
         put, signal = shape_of(PUT_TOKEN)(p.ring.token), shape_of(SIGNAL_TOKEN)(p.ring.token)
+        # An empty put's extent is all ones, which sets EMPTY too.
+        one_packet = p.extent[-1] | ~(p.extent[8:ONE_PACKET] & ~below(qp.mtu, 23)).any()
         m.d.sync += self.tokens.valid.eq(accepted)
         m.d.sync += self.tokens.index.eq(in_slice(qp.queue_base, qp.queue_bits, head))
         m.d.sync += assign(
@@ -102,7 +112,7 @@ class TokenQueues(wiring.Component):
             put,
             context=p.ring.context,
             destination=Mux(p.is_signal, signal.flag, put.destination),
-            value=Mux(p.is_signal, signal.value, p.extent),
+            value=Mux(p.is_signal, signal.value, Cat(p.extent[:ONE_PACKET], one_packet)),
         )
 
         # A refused queue is never read again, so its head may move too.
@@ -111,7 +121,9 @@ class TokenQueues(wiring.Component):
         write = share_writes(m, self.tables, tables.QP_START, 0, p.qp, after, p.valid & ~stray)
         heads.write(*write)
         publish(m, self.heads, *write)
-        m.d.comb += [self.wake.valid.eq(p.valid & ~stray), self.wake.payload.eq(p.qp)]
+        refused = p.cause.any() | too_long | full
+        wakes = p.valid & ~stray & (minus(head, p.deep_at)[-1] | refused)
+        m.d.comb += [self.wake.valid.eq(wakes), self.wake.payload.eq(p.qp)]
 
         drain(m, self.events)
         with m.If(p.valid & stray & free(self.events)):
@@ -124,13 +136,13 @@ class TokenQueues(wiring.Component):
             tokens_stray=p.valid & stray,
         )
 
-    def _verdict(self, m: Module, p: Pipeline, full: Expr) -> Expr:
+    def _verdict(self, m: Module, p: Pipeline, too_long: Expr, full: Expr) -> Expr:
         cause = Signal(3)
         with m.If(p.queue.refused != Cause.NONE):
             m.d.comb += cause.eq(p.queue.refused)
         with m.Elif(p.cause != Cause.NONE):
             m.d.comb += cause.eq(p.cause)
-        with m.Elif(~p.is_signal & ~p.extent[-1] & p.extent[31:].any()):
+        with m.Elif(too_long):
             m.d.comb += cause.eq(Cause.BAD_LENGTH)
         with m.Elif(p.attributes.state != tables.QpState.RTS):
             m.d.comb += cause.eq(Cause.NOT_READY)

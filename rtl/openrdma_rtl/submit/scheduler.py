@@ -10,16 +10,21 @@ from openrdma.abi.records import PacketKind
 from openrdma.abi.token import Op
 
 from .. import layouts
-from ..layouts import QP, QUEUED
+from ..layouts import EMPTY, ONE_PACKET, QP, QUEUED
 from ..lib.bits import Expr, assign, below, delayed, extend, in_slice, log2, named, struct
 from ..lib.dirty import dirty_set
 from ..lib.ram import Ram, mirror, updates
 from ..lib.stream import drain, favour, fired, free, new_stream, pulses
 from ..lib.table import TABLE_BUS, QpState, host_table, written
 
+_PSN = 14
+_MESSAGE = 24
+"""Low bits that are enough to compare PSNs, and messages."""
+
 _STATE = extend(
     layouts.QUEUE_TAIL,
     offset=24,
+    last_next=1,
     signal_next=1,
     psn=24,
     rqmsn=16,
@@ -35,9 +40,9 @@ _LIMITS = struct(
     generation=8,
     last_credit=10,
     credit_index=20,
-    completed=32,
-    first_unacked=14,
-    last_psn=14,
+    completed=_MESSAGE,
+    first_unacked=_PSN,
+    last_psn=_PSN,
     last_byte=32,
 )
 
@@ -45,13 +50,17 @@ _PLAN = struct(
     token=QUEUED,
     signal=1,
     last=1,
-    size=layouts.SIZE,
+    next_offset=24,
+    last_size=layouts.SIZE,
+    last_words=layouts.SIZE - 2,
     waiting=1,
     only_token=1,
     all_acked=1,
-    psn_room=signed(14),
+    psn_room=signed(_PSN),
+    last_in_window=1,
+    last_credit=1,
     byte_room=signed(32),
-    credit_age=32,
+    credit_free=1,
 )
 
 _HEADERS = (wire.UDP, wire.BTH, wire.METH, wire.TSETH, wire.RETH)
@@ -136,7 +145,7 @@ class Scheduler(wiring.Component):
                 with m.If(limits.enabled & limits.refused.any()):
                     m.d.sync += self.faults.valid.eq(1)
                     m.d.sync += assign(self.faults.p, qp=state.qp, cause=limits.refused)
-                with m.Elif(limits.enabled & plan.waiting & self._gate(plan, state.now)):
+                with m.Elif(limits.enabled & plan.waiting & self._gate(plan)):
                     m.d.comb += [state.changed.eq(1), use_credit.eq(plan.signal)]
                     more = self._send(m, state, limits, plan)
                     m.d.sync += repeat.eq(more & ~ready.valid)
@@ -149,10 +158,10 @@ class Scheduler(wiring.Component):
         config = self._config
         fields = ("state", "generation", "mtu", "queue_base", "queue_bits", "mpr", "max_wimm")
         qp = host_table(m, config, self.tables, tables.QP, *fields, "credit_base").read(next_qp)
-        error = mirror(m, "errors", self.errors, config.qps, "cause").read(next_qp)
+        error = mirror(m, "errors", self.errors, config.qps, "stopped").read(next_qp)
         queue = mirror(m, "heads", self.heads, config.qps).read(next_qp)
-        feedback = ("acked", "completed", "rcvd_bytes", "peer_mpr")
-        peer = mirror(m, "acked", self.acked, config.qps, *feedback).read(next_qp)
+        whole, low = ("rcvd_bytes", "peer_mpr"), {"acked": _PSN, "completed": _MESSAGE}
+        peer = mirror(m, "acked", self.acked, config.qps, *whole, **low).read(next_qp)
         cwnd = mirror(m, "cwnd", self.cwnd, config.qps).read(next_qp).cwnd
 
         credit_index = qp.credit_base | state.next.credit
@@ -162,7 +171,7 @@ class Scheduler(wiring.Component):
             m.d.sync += assign(
                 limits,
                 qp,
-                enabled=(qp.state != tables.QpState.RESET) & ~error.cause.any(),
+                enabled=(qp.state != tables.QpState.RESET) & ~error.stopped,
                 refused=queue.refused,
                 head=queue.head,
                 last_credit=qp.max_wimm - 1,
@@ -180,33 +189,38 @@ class Scheduler(wiring.Component):
         queues.write(self.tokens.index, entry, self.tokens.valid)
         token = queues.read(in_slice(qp.queue_base, qp.queue_bits, state.next.tail), state.load)
         # Each credit remembers the message of the flag that used it last.
-        credits = Ram(m, "credits", 32, config.flags)
+        credits = Ram(m, "credits", _MESSAGE, config.flags)
         return limits, token, credits.read(credit_index, state.load), credits
 
     def _plan(
         self, m: Module, plan: Expr, now: Expr, limits: Expr, token: Expr, flag_message: Expr
     ) -> None:
         signal = (token.op == Op.SIGNAL) | now.signal_next
-        nothing = signal | token.value[31]
+        nothing = signal | (token.value[ONE_PACKET] & token.value[EMPTY])
         within = below(limits.mtu, 4)
-        last = ((token.value[8:] ^ now.offset) & ~Cat(within, C(0, 20))) == 0
-        extent = Mux(last, token.value[:12], 0xFFF) & Cat(C(0xFF, 8), within)
+        extent = token.value[:12] & Cat(C(0xFF, 8), within)
         m.d.sync += assign(plan.token, token)
         m.d.sync += assign(
             plan,
             signal=signal,
-            last=nothing | last,
-            size=Mux(nothing, 0, extent + 1),
+            last=signal | token.value[ONE_PACKET] | now.last_next,
+            next_offset=now.offset + (1 << limits.mtu)[:5],
+            last_size=Mux(nothing, 0, extent + 1),
+            # A signal's immediate takes a word.
+            last_words=Mux(nothing, _NOMINAL // 4 + signal, extent[2:] + (_NOMINAL // 4 + 1)),
             waiting=limits.head != now.tail,
             only_token=limits.head == (now.tail + 1)[:16],
-            all_acked=limits.first_unacked == now.psn[:14],
+            all_acked=limits.first_unacked == now.psn[:_PSN],
+            last_in_window=limits.last_psn == now.psn[:_PSN],
+            last_credit=limits.last_credit == now.credit,
             psn_room=limits.last_psn - now.psn,
-            byte_room=limits.last_byte + ~now.sent_bytes,
-            credit_age=flag_message - limits.completed,
+            byte_room=limits.last_byte + ~Cat(C(0, 2), now.sent_words),
+            credit_free=~now.credits_used
+            | (flag_message - limits.completed)[_PSN - 1 : _MESSAGE].any(),
         )
 
-    def _gate(self, plan: Expr, now: Expr) -> Expr:
-        no_credit = plan.signal & now.credits_used & (plan.credit_age[13:] == 0)
+    def _gate(self, plan: Expr) -> Expr:
+        no_credit = plan.signal & ~plan.credit_free
         return plan.all_acked | ~(plan.psn_room[-1] | plan.byte_room[-1] | no_credit)
 
     def _send(self, m: Module, state: QpState, limits: Expr, plan: Expr) -> Expr:
@@ -214,8 +228,11 @@ class Scheduler(wiring.Component):
         now, token = state.now, plan.token
         ends_token = plan.last & (plan.signal | (token.op == Op.PUT))
         more = ~(ends_token & plan.only_token)
-        words = plan.size[2:] + (plan.size[:2].any() | plan.signal) + _NOMINAL // 4
-        nominal = words << 2
+        length = Mux(token.value[ONE_PACKET], plan.last_size, token.value + 1)
+        rest = token.value[8:] ^ plan.next_offset
+        mtu = (256 << limits.mtu)[: layouts.SIZE]
+        size = Mux(plan.last, plan.last_size, mtu)
+        nominal = Mux(plan.last, plan.last_words << 2, mtu | _NOMINAL)
         m.d.sync += self.o.valid.eq(1)
         m.d.sync += assign(
             self.o.p,
@@ -227,19 +244,20 @@ class Scheduler(wiring.Component):
             generation=limits.generation,
             psn=now.psn,
             source=Mux(plan.signal, 0, token.source),
-            value=token.value + ~plan.signal,
+            value=Mux(token.op == Op.SIGNAL, token.value, length),
             offset=now.offset,
             msn=now.consumed + 1,
             rqmsn=Mux(plan.signal, now.rqmsn, 0),
-            ar=plan.signal | ~more | (plan.psn_room == 0) | (plan.byte_room < nominal),
+            ar=plan.signal | ~more | plan.last_in_window | (plan.byte_room < nominal),
             counted=now.signal_next,
-            reserved_beats=self._beats(plan.size),
+            reserved_beats=self._beats(size),
         )
         m.d.sync += assign(
             now,
             psn=now.psn + 1,
-            sent_bytes=now.sent_bytes + nominal,
-            offset=Mux(plan.last, 0, now.offset + (1 << limits.mtu)[:5]),
+            sent_words=now.sent_words + nominal[2:],
+            offset=Mux(plan.last, 0, plan.next_offset),
+            last_next=~plan.last & ~(rest & ~below(limits.mtu, 24)).any(),
             signal_next=plan.last & ~ends_token,
         )
         with m.If(ends_token):
@@ -249,7 +267,7 @@ class Scheduler(wiring.Component):
             m.d.sync += [self.consumed.valid.eq(1), self.consumed.p.eq(state.qp)]
         with m.If(plan.signal):
             m.d.sync += [now.rqmsn.eq(now.rqmsn + 1), now.credit.eq(now.credit + 1)]
-            with m.If(now.credit == limits.last_credit):
+            with m.If(plan.last_credit):
                 m.d.sync += [now.credit.eq(0), now.credits_used.eq(1)]
         return more
 

@@ -11,8 +11,9 @@ from openrdma.abi.config import NicConfig
 from ..layouts import ACCESS, FETCHED, PACKET, WORK, counts, settings
 from ..lib import axi
 from ..lib.bits import Expr, assign, delayed, extend, log2, named, struct
+from ..lib.fifo import queue
 from ..lib.ram import updates
-from ..lib.stream import answered, fired, free, link, new_stream, pulses, queue
+from ..lib.stream import answered, drain, fired, link, new_stream, pulses
 from ..lib.table import TABLE_BUS, extend_bus
 from ..translation import PageWalk, RegionCheck, axi_length
 
@@ -44,7 +45,8 @@ class FetchBudget(wiring.Component):
         ceiling = capacity - 3 * (config.mtu // config.beat_bytes + 2)
         wanted = self.settings.fetch_limit[log2(config.beat_bytes) :]
         limit = delayed(m, "limit", Mux(wanted < ceiling, wanted, ceiling))
-        beats, packets = Signal(range(capacity + 1)), Signal(range(config.reads + 4))
+        beats = Signal(range(capacity + 1))
+        packets = Signal(range(config.reads + 4))
         room = delayed(m, "room", (beats <= limit) & (packets < config.reads - 2))
         m.d.comb += [
             self.o.valid.eq(self.i.valid & room),
@@ -64,7 +66,7 @@ class Fetch(wiring.Component):
 
     A packet that could not be read comes out in its turn, with a cause.
 
-    Throughput: a burst a cycle. Latency: 4 cycles to the read request, 3 from the last data.
+    Throughput: a burst every 2 cycles. Latency: 5 cycles to the read request, 3 from the last data.
     """
 
     def __init__(self, config: NicConfig) -> None:
@@ -88,8 +90,9 @@ class Fetch(wiring.Component):
         done = answered(m, "done", bursts, bursts.p.asked, errors)
 
         o = self.o
-        m.d.comb += done.ready.eq(free(o))
-        with m.If(free(o)):
+        m.d.comb += done.ready.eq(~o.valid)
+        drain(m, o)
+        with m.If(~o.valid):
             m.d.sync += o.valid.eq(done.valid & done.p.last)
         with m.If(fired(done)):
             cause = Mux(done.p.asked & errors.p, Cause.DMA_READ, done.p.cause)
@@ -120,7 +123,7 @@ class Fetch(wiring.Component):
         o = new_stream(_BURST, "requested")
         needed = burst.size.any()
         refused = named(m, "refused", burst.item.refused | (needed & ~burst.mapped))
-        m.d.comb += walk.ready.eq(free(o) & (~bus.arvalid | bus.arready))
+        m.d.comb += walk.ready.eq(~o.valid & ~bus.arvalid)
         m.d.comb += [bus.arsize.eq(lane), bus.arburst.eq(axi.INCR)]
 
         with m.If(bus.arready):

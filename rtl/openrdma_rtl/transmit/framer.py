@@ -13,14 +13,17 @@ from .. import icrc
 from ..layouts import counts
 from ..lib import axi
 from ..lib.bits import Expr, assign, below, choose, fit, log2, named, spread, struct
-from ..lib.mover import Mover
+from ..lib.fifo import reservoir
+from ..lib.mover import IN_FLIGHT, Mover
 from ..lib.pipeline import Pipeline
 from ..lib.ram import updates
-from ..lib.stream import fired, fork, new_stream, pulses
+from ..lib.stream import fired, new_stream, pulses
 from ..lib.table import TABLE_BUS, extend_bus, publish
 from .headers import ROUTED, SETTINGS, Headers, header_bytes
 
 _NOTE = struct(port=3, envelope=2, raw=1, length=13, reply=1, reserved_beats=8)
+_SEALING = 11
+"""Stages from the mover to the end, at the widest."""
 _INNER_IP = icrc.word_of(wire.ETHERNET.size)
 _OUTER_WORDS = wire.IPV6.size // 4
 
@@ -30,7 +33,7 @@ class Framer(wiring.Component):
 
     The shortest MRC frame is 62 bytes, so none needs padding.
 
-    Throughput: a beat a cycle. Latency: 17 cycles at 512 bits.
+    Throughput: a beat a cycle. Latency: 20 cycles at 512 bits.
     """
 
     def __init__(self, config: NicConfig) -> None:
@@ -67,7 +70,7 @@ class Framer(wiring.Component):
             self.freed.payload.eq(note.reserved_beats),
         ]
         p = self._join(m, headers.o, mover.o)
-        self._seal(m, p)
+        self._send(m, self._seal(m, p), mover.room)
         return m
 
     def _split(self, m: Module, headers: Expr, jobs: Expr) -> None:
@@ -90,7 +93,9 @@ class Framer(wiring.Component):
             reserved_beats=frame.packet.reserved_beats,
         )
         job = new_stream(0, "job")
-        fork(m, "job", job, (headers, ~p.dropped & ~frame.raw), (jobs, 1))
+        # Both start together, so the header is at the end of its shorter pipeline first.
+        m.d.comb += [job.ready.eq(headers.ready & jobs.ready), jobs.valid.eq(fired(job))]
+        m.d.comb += headers.valid.eq(fired(job) & ~p.dropped & ~frame.raw)
         self._count(m, routed, fired(job) & ~frame.cancelled)
         p.finish(job)
 
@@ -114,14 +119,9 @@ class Framer(wiring.Component):
     def _join(self, m: Module, headers: Expr, beats: Expr) -> Pipeline:
         """A header waits at the end of its pipeline until its frame's last beat."""
         width, words = self._config.data_width, self._config.beat_bytes // 4
-        beat, note = beats.p, beats.p.note
-        joined = new_stream(0, "joined")
-        m.d.comb += [
-            joined.valid.eq(beats.valid & (headers.valid | note.raw)),
-            beats.ready.eq(fired(joined)),
-            headers.ready.eq(fired(joined) & beat.last & ~note.raw),
-        ]
-        p = Pipeline(m, joined)
+        beat, note = beats.payload, beats.payload.note
+        m.d.comb += headers.ready.eq(beats.valid & beat.last & ~note.raw)
+        p = Pipeline(m, beats)
         parts = [fit(headers.p[at:][:width], width) for at in range(0, len(headers.p), width)]
         p.payload, p.header = beat.data, choose(beat.number, parts)
         p.has_header = ~note.raw & (beat.number < len(parts))
@@ -138,7 +138,7 @@ class Framer(wiring.Component):
         p.step()
         return p
 
-    def _seal(self, m: Module, p: Pipeline) -> None:
+    def _seal(self, m: Module, p: Pipeline) -> Expr:
         lanes = self._config.beat_bytes
         words, lane = lanes // 4, log2(lanes)
         icrc.accumulate(m, p)
@@ -153,11 +153,17 @@ class Framer(wiring.Component):
             m.d.sync += [upper_half.eq(p.crc[16:]), spills.eq(here[-1])]
         trailer = Cat(upper_half, p.crc.replicate(words))[: 8 * lanes]
         p.data = p.data | (trailer & Cat(spills.replicate(16), spread(here, 32))[: 8 * lanes])
-        rest = p.note.length[:lane]
-        p.keep = Mux(p.last & rest.any(), below(rest, lanes), (1 << lanes) - 1)
         p.step()
+        o = pulses(struct(data=8 * lanes, bytes=lane, last=1, port=3)).create(path=("sealed",))
+        rest = Mux(p.last, p.note.length[:lane], 0)
+        m.d.comb += assign(o.payload, data=p.data, bytes=rest, last=p.last, port=p.note.port)
+        p.finish(o)
+        return o
 
-        out, bus = new_stream(0, "out"), self.m_axis
-        m.d.comb += [bus.tvalid.eq(out.valid), out.ready.eq(bus.tready), bus.tdata.eq(p.data)]
-        m.d.comb += [bus.tkeep.eq(p.keep), bus.tlast.eq(p.last), bus.tdest.eq(p.note.port)]
-        p.finish(out)
+    def _send(self, m: Module, sealed: Expr, room: Expr) -> None:
+        """When a stall ends, the queue holds more beats than it takes to refill the pipeline."""
+        out, has_room = reservoir(m, "out", sealed, 64, IN_FLIGHT + _SEALING)
+        bus, beat, lanes = self.m_axis, out.p, self._config.beat_bytes
+        m.d.comb += [room.eq(has_room), out.ready.eq(bus.tready), bus.tvalid.eq(out.valid)]
+        m.d.comb += [bus.tdata.eq(beat.data), bus.tlast.eq(beat.last), bus.tdest.eq(beat.port)]
+        m.d.comb += bus.tkeep.eq(Mux(beat.bytes.any(), below(beat.bytes, lanes), -1))

@@ -64,7 +64,7 @@ class Headers(wiring.Component):
     def elaborate(self, platform: object) -> Module:
         m = Module()
         config, bus, own = self._config, self.tables, self.settings
-        p = Pipeline(m, self.i)
+        p = Pipeline(m, self.i, elastic=True)
         p.frame, p.route = self.i.p.frame, self.i.p.route
         p.timestamp, p.envelope = self.i.p.timestamp, self.i.p.envelope
         p.qpn, p.p_key = self.i.p.qpn, self.i.p.p_key

@@ -1,6 +1,6 @@
 """Merges writes, probes and acknowledgements into one stream of frames to send."""
 
-from amaranth import Cat, Module, Mux, Signal
+from amaranth import Cat, Module, Mux
 from amaranth.lib import stream, wiring
 from amaranth.lib.wiring import In, Out
 
@@ -15,7 +15,7 @@ from ..layouts import ACK, FAULT, FETCHED, OUTGOING, QP_ERROR, REPLY
 from ..lib.bits import Expr, assign, extend, on_wire
 from ..lib.pipeline import Pipeline
 from ..lib.ram import mirror, updates
-from ..lib.stream import favour, fired, free, new_stream
+from ..lib.stream import drain, favour, fired, new_stream
 from ..lib.table import TABLE_BUS, host_table
 
 _REPLIES_IN_A_ROW = 64
@@ -29,7 +29,7 @@ class Launch(wiring.Component):
     """Acknowledgements go first, but cannot starve data. A packet whose QP has stopped is
     cancelled, and one that could not be fetched stops its QP before the next is looked at.
 
-    Throughput: a frame a cycle. Latency: 2 cycles for data, 1 for acknowledgements.
+    Throughput: a frame every 2 cycles. Latency: 3 cycles for data, 1 for acknowledgements.
     """
 
     def __init__(self, config: NicConfig) -> None:
@@ -51,16 +51,17 @@ class Launch(wiring.Component):
         m = Module()
         o, packets, replies, acks = self.o, self._screen(m), self.replies, self.acks
         control = favour(
-            m, "control", replies.valid | acks.valid, packets.valid, free(o), _REPLIES_IN_A_ROW
+            m, "control", replies.valid | acks.valid, packets.valid, ~o.valid, _REPLIES_IN_A_ROW
         )
-        sack = favour(m, "sack", replies.valid, acks.valid, free(o) & control, 1)
+        sack = favour(m, "sack", replies.valid, acks.valid, ~o.valid & control, 1)
         m.d.comb += [
-            replies.ready.eq(free(o) & control & sack),
-            acks.ready.eq(free(o) & control & ~sack),
-            packets.ready.eq(free(o) & ~control),
+            replies.ready.eq(~o.valid & control & sack),
+            acks.ready.eq(~o.valid & control & ~sack),
+            packets.ready.eq(~o.valid & ~control),
             self.launched.eq(fired(packets)),
         ]
-        with m.If(free(o)):
+        drain(m, o)
+        with m.If(~o.valid):
             m.d.sync += o.valid.eq(control | packets.valid)
             with m.If(control):
                 m.d.sync += [o.p.eq(0), o.p.reply.eq(1)]
@@ -74,36 +75,32 @@ class Launch(wiring.Component):
 
     def _screen(self, m: Module) -> Expr:
         config = self._config
-        p = Pipeline(m, self.i)
+        entry = new_stream(FETCHED, "entry")
+        p = Pipeline(m, entry)
         p.fetched = self.i.p
         index = p.fetched.work.packet.qp
-        p.read("error", mirror(m, "errors", self.errors, config.qps, "cause"), index)
+        p.read("error", mirror(m, "errors", self.errors, config.qps, "stopped"), index)
         p.read("qp", host_table(m, config, self.tables, tables.QP, "state", "generation"), index)
         p.step()
 
         packet, failed = p.fetched.work.packet, p.fetched.cause != Cause.NONE
         raw = packet.kind == PacketKind.RAW
         alive = (p.qp.state == tables.QpState.RTS) & (p.qp.generation == packet.generation)
-        alive &= p.error.cause == Cause.NONE
-        screened = new_stream(0, "screened")
-        p.finish(screened)
+        alive &= ~p.error.stopped
+        p.cancelled = failed | ~(raw | alive)
+        faults = self.faults
+        drain(m, faults)
+        with m.If(p.moves):
+            m.d.sync += faults.valid.eq(failed & alive & ~raw)
+            m.d.sync += assign(faults.p, qp=packet.qp, cause=p.fetched.cause)
+        m.d.comb += entry.valid.eq(self.i.valid & ~faults.valid)
+        m.d.comb += self.i.ready.eq(entry.ready & ~faults.valid)
+        p.step()
 
         o = new_stream(extend(FETCHED, cancelled=1), "packets")
-        reporting = screened.valid & failed & alive & ~raw
-        reported = self._report(m, reporting, fired(o))
-        m.d.comb += [
-            *assign(self.faults.p, qp=packet.qp, cause=p.fetched.cause),
-            *assign(o.p, p.fetched, cancelled=failed | ~(raw | alive)),
-            o.valid.eq(screened.valid & (~reporting | reported)),
-            screened.ready.eq(fired(o)),
-        ]
+        m.d.comb += assign(o.p, p.fetched, cancelled=p.cancelled)
+        p.finish(o)
         return o
-
-    def _report(self, m: Module, reporting: Expr, passed: Expr) -> Expr:
-        reported = Signal()
-        m.d.comb += self.faults.valid.eq(reporting & ~reported)
-        m.d.sync += reported.eq((reported | fired(self.faults)) & ~passed)
-        return reported
 
     def _packet(self, m: Module, fetched: Expr) -> None:
         work, packet = fetched.work, fetched.work.packet

@@ -167,10 +167,15 @@ class Sprayer(wiring.Component):
         profile = Signal.like(i.p.path.profile)
         last_word = Signal(4)
         searches = Signal(6)
-        candidates, passed = Signal(HEALTH_WORD), Signal(HEALTH_WORD)
+        found = Signal()
+        candidates = Signal(HEALTH_WORD)
+        passed = Signal(HEALTH_WORD)
         skipping = Signal(HEALTH_WORD)
 
-        place_next, move, new_skips, store_skips = Signal(bits), Signal(), Signal(16), Signal()
+        place_next = Signal(bits)
+        move = Signal()
+        new_skips = Signal(16)
+        store_skips = Signal()
         word = Signal(8 - _SLOT + len(profile))
         places = Ram(m, "places", bits, config.profiles << 8 - bits)
         clearing = self.tables.clearing
@@ -217,6 +222,7 @@ class Sprayer(wiring.Component):
             with m.State("SEARCH"):
                 onward = ~below(ev[:_SLOT], HEALTH_WORD)
                 m.d.sync += [candidates.eq(onward & usable & ~skipped), passed.eq(onward)]
+                m.d.sync += found.eq((onward & usable & ~skipped).any())
                 m.d.sync += [skipping.eq(skipped), searches.eq(searches + 1)]
                 m.next = "PICK"
             with m.State("PICK"):
@@ -224,7 +230,7 @@ class Sprayer(wiring.Component):
                 m.d.comb += [new_skips.eq(skipping & ~(passed & behind)), store_skips.eq(1)]
                 after = encode(pick.rotate_left(1))
                 m.d.comb += place_next.eq(Cat(after, Mux(pick[-1], next_word, this_word)))
-                with m.If(candidates.any()):
+                with m.If(found):
                     m.d.comb += move.eq(1)
                     m.d.sync += [o.valid.eq(1), o.p.ev.eq(Cat(encode(pick), ev[_SLOT:]))]
                     m.next = "LOAD"

@@ -2,9 +2,11 @@
 
 import typer
 
+from .bench import bench
 from .decode import decode
 from .generate import generate
 from .replay import replay
+from .route import route
 from .sim import sim
 from .synth import synth
 
@@ -24,6 +26,8 @@ def _openrdma() -> None:
 app.command()(sim)
 app.command()(generate)
 app.command()(synth)
+app.command()(route)
+app.command()(bench)
 app.command()(replay)
 app.command()(decode)
 

@@ -54,7 +54,7 @@ def table_sizes(config: NicConfig) -> dict[Layout, int]:
         abi.PAGE: config.pages,
         abi.HEALTH: abi.EV_LIST // abi.HEALTH_WORD * config.profiles,
         abi.WINDOW: window_words,
-        abi.SCOREBOARD: 2 * window_words,
+        abi.SCOREBOARD: window_words,
     }
 
 

@@ -20,7 +20,7 @@ _DUMP = "opt_clean; hierarchy -purge_lib; blackbox =A:whitebox; attrmap -remove 
 _SCRIPT = f"""
 read_verilog design.v
 hierarchy -top {{top}}
-proc
+proc -norom
 setattr -set {REGISTER} 1 t:$dff %x:+[Q] w:* %i
 {_FLOW} -run :map_luts
 design -save unmapped
