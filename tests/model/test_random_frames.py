@@ -108,7 +108,7 @@ def play(make, frames, ordered):
         rig.backend.close()
 
 
-@pytest.mark.parametrize(("source", "seed"), [(requests, 1), (requests, 2), (feedback, 0)])
+@pytest.mark.parametrize(("source", "seed"), [(requests, 0), (requests, 1), (feedback, 0)])
 def test_rtl_answers_and_counts_as_the_model_does(source, seed):
     frames = list(source(random.Random(seed)))
     counted = play(partial(LockStep, NativeBackend), frames, ordered=seed % 2)

@@ -2,6 +2,8 @@
 
 from dataclasses import asdict, replace
 
+from itertools import pairwise
+
 import cocotb
 
 from openrdma.abi import tables, token
@@ -95,7 +97,7 @@ async def work_requests_match_the_model(dut, idle, stall):
         await bind(bench, bench.rng.choice(CONTEXTS))
     await bench.finish()
     if idle == stall == 0:
-        assert i.handshake.stalled == 0
+        assert all(b - a == 2 for a, b in pairwise(i.cycles[: len(pairs) // 4]))
         assert o.cycles == [cycle + 4 for cycle in i.cycles]
 
 

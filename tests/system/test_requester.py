@@ -8,6 +8,7 @@ from openrdma.abi import token
 from openrdma.verbs import Cause, Envelope, EvState
 from openrdma_sim.model.envelope import ECT0, MRC_PORT
 from openrdma_sim.model.headers import NackReason, Opcode, Syndrome
+from openrdma_sim.model.serial import signed
 
 from .flows import assert_stopped, counter, pause_cpus
 from .peer import FIRST_PSN, QPN, Peer
@@ -135,3 +136,20 @@ def test_a_dynamic_mpr_narrows_and_widens_the_psn_window_if_agreed(network, agre
     assert not peer.send(peer.sack(sent[:200], mpr=2)), "this SACK does not advance cack"
     peer.send(peer.sack(sent[:201], mpr=2), wait_us=8)
     assert len(peer.tap.new) == 200 + 256
+
+
+def test_a_sack_may_have_any_base_and_never_undoes_a_mark(network):
+    peer = Peer(network(nodes=1), mtu=256, timeout=10)
+    sent = peer.pull(100, wait_us=6)
+    assert len(sent) == 100
+    sacks = [peer.sack(sent[:1]) for _ in range(3)]
+    every = (1 << 64) - 1
+    for sack, base, bitmap in zip(sacks, (-7, 36, 30), (every, every ^ 1 << 40, 0), strict=True):
+        sack.seth.sack_offset, sack.seth.sack_bitmap = base, bitmap
+    peer.send(*sacks)
+    peer.cluster.run_until(lambda: peer.tap.of(Opcode.PROBE))
+    probe, answer = peer.tap.of(Opcode.PROBE)[0], peer.sack(sent[:1])
+    answer.seth.pr, answer.seth.ack_psn_offset = 1, signed(probe.peth.probe_id, 16)
+    answer.cc_state.tx_timestamp = probe.timestamp
+    peer.send(answer, wait_us=RECOVERY_US)
+    assert [packet.bth.psn for packet in peer.tap.resent] == [FIRST_PSN + 36 + 40]

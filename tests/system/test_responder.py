@@ -5,8 +5,9 @@ from ipaddress import ip_address
 
 import pytest
 
+from openrdma.abi import registers
 from openrdma.verbs import Cause, Envelope
-from openrdma_sim.model.codec import encode
+from openrdma_sim.model.codec import decode, encode
 from openrdma_sim.model.envelope import CE, NOT_ECT, ROCE_PORT, Ipv6, Srh
 from openrdma_sim.model.headers import ImmDt, NackReason, Opcode, Peth, Reth, Syndrome, Tseth
 from openrdma_sim.world.frames import flip_bit, peek, trim
@@ -211,3 +212,26 @@ def test_a_full_receive_buffer_drops_whole_frames_and_counts_them(network):
     assert 0 < len(missing) == counter(peer.node, "rx_overruns")
     peer.send(*missing, wait_us=50)
     assert peer.memory.read() == b"".join(write.payload for write in writes)
+
+
+def test_the_order_of_opcodes_is_not_checked(network):
+    peer = Peer(network(nodes=1), mtu=256)
+    kinds = enumerate([LAST, MIDDLE, FIRST, FIRST, LAST])
+    writes = [peer.write(n, 256 * n, 256, opcode=kind, dmalen=999, ar=1) for n, kind in kinds]
+    peer.send(*writes)
+    assert peer.memory.read(0, 5 * 256) == b"".join(write.payload for write in writes)
+    assert peer.tap.of(Opcode.ACK)[-1].aeth.msn == 2
+
+
+def test_the_udp_port_and_the_dscps_are_registers(network):
+    peer = Peer(network(nodes=1))
+    settings = {"UDP_PORT": 5000, "DSCP_DATA": 10, "DSCP_CONTROL": 40, "DSCP_TRIMMED": 11}
+    for name, value in settings.items():
+        peer.node.device.write_register(getattr(registers, name).offset, value)
+    peer.cluster.flush()
+    trimmed = peer.write(0)
+    trimmed.udp.dst_port, trimmed.ip.dscp = 5000, 11
+    peer.send(trimmed)
+    peer.pull(1)
+    nack, write = (decode(frame, ports=[5000]) for frame in peer.tap.others)
+    assert (nack.neth.nack_reason, nack.ip.dscp, write.ip.dscp) == (NackReason.TRIMMED, 40, 10)
