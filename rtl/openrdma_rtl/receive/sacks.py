@@ -9,9 +9,8 @@ from openrdma.abi.tables import WINDOW_WORD
 from openrdma.abi.wire import Mark, NackReason, Opcode
 
 from ..layouts import QP, REPLY
-from ..lib.bits import assign, below, on_wire, struct
+from ..lib.bits import assign, below, log2, on_wire, struct
 from ..lib.pipeline import Pipeline
-from .window import BIT
 
 ANSWER = struct(
     qp=QP,
@@ -49,7 +48,7 @@ class SackBuilder(wiring.Component):
         p = Pipeline(m, self.i)
         p.answer = self.i.p
         answer = p.answer
-        p.shift = answer.base[:BIT]
+        p.shift = answer.base[: log2(WINDOW_WORD)]
         earlier = below(p.shift, WINDOW_WORD)
         p.bitmap = answer.low_word & ~earlier | answer.high_word & earlier
         p.sack_offset = (answer.base - answer.cack)[: len(answer.base)]

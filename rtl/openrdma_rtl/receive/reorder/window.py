@@ -6,9 +6,9 @@ from openrdma.abi import tables
 from openrdma.abi.config import NicConfig
 from openrdma.abi.tables import WINDOW_WORD
 
-from ..lib.bits import Expr, assign, count_ones, in_slice, log2, named, struct
-from ..lib.ram import Ram
-from ..lib.table import depth, share_writes
+from ...lib.bits import Expr, assign, count_ones, in_slice, log2, named, struct
+from ...lib.ram import Ram
+from ...lib.table import depth, share_writes
 
 BIT = log2(WINDOW_WORD)
 _WORD = struct(last=WINDOW_WORD, other=WINDOW_WORD)

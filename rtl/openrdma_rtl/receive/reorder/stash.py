@@ -5,9 +5,9 @@ from amaranth import Cat, Module, Mux, Signal
 from openrdma.abi.config import NicConfig
 from openrdma.abi.tables import PAGE_BITS
 
-from ..layouts import LOCATION
-from ..lib.bits import Expr, assign, below, delayed, fit, in_slice, log2, struct
-from ..lib.ram import Ram
+from ...layouts import LOCATION
+from ...lib.bits import Expr, assign, below, delayed, fit, in_slice, log2, struct
+from ...lib.ram import Ram
 
 _OFFSET = LOCATION["offset"].width
 
