@@ -1,7 +1,6 @@
 """The context table against the model's work requests."""
 
 from dataclasses import asdict, replace
-
 from itertools import pairwise
 
 import cocotb
