@@ -93,12 +93,15 @@ def _without_gc() -> Iterator[None]:
 
 @_without_gc()
 def rtlil(component: wiring.Component, name: str) -> str:
-    """Memories that start as zeros carry no initial contents."""
+    """Memories that start as zeros carry no initial contents.
+
+    The design gets the ports `clk` and `rst`, unless it makes its own `sync` domain.
+    """
     fragment = Fragment.get(component, None)
+    pins = {}
     if "sync" not in fragment.domains:
-        fragment.add_domains(ClockDomain("sync"))
-    domain = fragment.domains["sync"]
-    pins = {"clk": (domain.clk, PortDirection.Input), "rst": (domain.rst, PortDirection.Input)}
+        fragment.add_domains(domain := ClockDomain("sync"))
+        pins = {"clk": (domain.clk, PortDirection.Input), "rst": (domain.rst, PortDirection.Input)}
     for port in ports(component):
         pin = port.value
         if not isinstance(pin, Signal):

@@ -3,10 +3,10 @@
 from enum import IntEnum
 from types import ModuleType
 
-from . import causes, records, registers, tables, token
+from . import card, causes, records, registers, tables, token
 from .layout import Layout
 
-_MODULES = (token, registers, tables, records, causes)
+_MODULES = (token, registers, tables, records, causes, card)
 
 
 def layouts(*modules: ModuleType) -> list[Layout]:
@@ -24,5 +24,5 @@ def constants() -> dict[str, int]:
         name: value
         for module in _MODULES
         for name, value in vars(module).items()
-        if name.isupper() and isinstance(value, int)
+        if name.isupper() and name[0] != "_" and isinstance(value, int)
     }

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 
-from . import VERSION, catalog, records, registers, tables, token
+from . import VERSION, card, catalog, records, registers, tables, token
 from .layout import Layout
 from .registers import CAPACITIES, COUNTERS, REGISTERS, Register
 
@@ -32,17 +32,31 @@ Each context has {token.DOORBELL_WINDOW} bytes of the doorbell space, any aligne
 token.
 """
 
+_CARD = f"""## On a card
+
+BAR {card.CONTROL_BAR} holds the registers above and then these, which belong to the board shell.
+BAR {card.DOORBELL_BAR} is the doorbell space.
+"""
+
+_PORT_COUNTERS = f"""Each port has these counters, which count from the PCIe reset and wrap.
+Those of port p lie p times {card.PORT_COUNTER_STRIDE:#x} bytes further on.
+"""
+
 
 def reference() -> str:
     plain = [r for r in REGISTERS if r not in (*CAPACITIES.values(), *COUNTERS.values())]
     parts = [
         _OPENING,
-        _table(["Offset", "Name", "Access", "Bits", "Reset", "Meaning"], map(_register, plain)),
+        _registers(plain),
         *_layouts(catalog.layouts(registers)),
         "## Capacities\n\nRead-only: the settings that this NIC was built with.\n",
         _read_only(CAPACITIES.values()),
         "## Counters\n\nRead-only, 32 bits. Each counts from reset and wraps.\n",
         _read_only(COUNTERS.values()),
+        _CARD,
+        _registers(card.CARD_REGISTERS),
+        _PORT_COUNTERS,
+        _read_only(card.PORT_COUNTERS.values()),
         _TOKENS,
         *_layouts(catalog.layouts(token)),
         _TABLES,
@@ -52,7 +66,7 @@ def reference() -> str:
         "## Enumerations\n",
         *_enums(),
         "## Constants\n",
-        _table(["Name", "Value"], ([f"`{n}`", _number(v)] for n, v in catalog.constants().items())),
+        _table(["Name", "Value"], map(_constant, catalog.constants().items())),
     ]
     return "\n".join(parts)
 
@@ -63,6 +77,15 @@ def _table(head: list[str], rows: Iterable[list[str]]) -> str:
 
 def _number(value: int) -> str:
     return str(value) if value < 1 << 16 else f"{value:#x}"
+
+
+def _constant(item: tuple[str, int]) -> list[str]:
+    name, value = item
+    return [f"`{name}`", f"{value:#x}" if name.startswith("PCI_") else _number(value)]
+
+
+def _registers(group: Iterable[Register]) -> str:
+    return _table(["Offset", "Name", "Access", "Bits", "Reset", "Meaning"], map(_register, group))
 
 
 def _register(r: Register) -> list[str]:
