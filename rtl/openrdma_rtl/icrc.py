@@ -84,12 +84,12 @@ def accumulate(m: Module, p: Pipeline) -> None:
         columns.append(_advance(columns[-1], 1))
     columns = columns[:0:-1]
     starts = range(0, 8 * lanes, _CHUNK)
-    for at in starts:
-        setattr(p, f"chunk{at}", p.invariant[at : at + _CHUNK])
-        share = _product(columns[at : at + _CHUNK], getattr(p, f"chunk{at}"))
-        setattr(p, f"share{at}", share)
+    for low in starts:
+        setattr(p, f"chunk{low}", p.invariant[low : low + _CHUNK])
+        share = _product(columns[low : low + _CHUNK], getattr(p, f"chunk{low}"))
+        setattr(p, f"share{low}", share)
     p.step()
-    share = reduce(xor, [getattr(p, f"share{at}") for at in starts])
+    share = reduce(xor, [getattr(p, f"share{low}") for low in starts])
     state = Signal(32, name="icrc_state", reset_less=True)
     with m.If(p.moves & (p.open | p.first)):
         m.d.sync += state.eq(Mux(p.first, 0, _shifted(state, 8 * lanes)) ^ share)
