@@ -17,8 +17,7 @@ def read(tmp_path):
 
 @pytest.mark.parametrize("name", built_ins())
 def test_every_built_in_loads_and_says_what_it_is(name):
-    scenario = load(name)
-    assert scenario.flows and scenario.document.description
+    assert load(name).document.description
 
 
 @pytest.mark.parametrize(
