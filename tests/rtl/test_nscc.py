@@ -90,7 +90,7 @@ class Pair:
     async def _give(self, now, inflight, **sample):
         bench, dut = self.bench, self.bench.dut
         bench.set(time=now, tails_valid=1, tails_index=self.qp)
-        bench.set(tails_entry_sent_bytes=256 * self.received + inflight)
+        bench.set(tails_entry_sent_words=(256 * self.received + inflight) // 4)
         await bench.wait()
         self.source.send({"qp": self.qp, **sample})
         await bench.until(lambda: dut.cwnd_valid.value, "the window")

@@ -162,7 +162,7 @@ class Rig:
             return {"then": then | ack | {"kind": ActionKind.ACK}}
         if isinstance(item, work.Flag):
             flag = {"kind": ActionKind.FLAG, "value": int.from_bytes(item.data, "little")}
-            location = location_of(4096 * item.span.page + item.span.offset)
+            location = {"page": item.span.page, "offset": item.span.offset, "tag": TAG}
             return {"then": then | flag, "location": location, "size": 4}
         page, offset = divmod(self.completions * records.COMPLETION.size, 4096)
         self.completions += 1
