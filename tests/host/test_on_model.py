@@ -96,7 +96,8 @@ def test_spares_stand_in_for_a_dead_path():
         cluster.add_fault(Fault(kind="down", path=3, at_us=0))
         transfer.check(transfer.start(near))
         bad = list(near.profile.states().values()).count(EvState.ASSUMED_BAD)
-        assert near.stats.resends == bad > 0
+        # A resend's SACK may take the dead path too. The NIC cancels the command that follows.
+        assert near.stats.resends - near.stats.spurious == bad > 0
         assert near.profile.usable_share > 1 - bad / 128 / 2
 
 
