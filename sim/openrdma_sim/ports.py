@@ -25,12 +25,20 @@ class Board:
     port_queue_bytes: int = 32768
     """No frame is begun (`tready` is low) while this much waits at its port."""
     stall: float = 0.0
-    """The chance that each bus of the DMA port, or the TX stream, pauses in a cycle."""
+    """The chance that each channel of each bus pauses in a cycle."""
     seed: int = 1
 
     @property
     def cycle_ps(self) -> int:
         return round(1e6 / self.clock_mhz)
+
+
+@dataclass
+class Window:
+    """The span of time that an RTL back end puts in its waves. It may be moved between steps."""
+
+    start: int = 0
+    end: int = 1 << 62
 
 
 class NicOutputs(Protocol):

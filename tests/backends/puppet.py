@@ -11,8 +11,9 @@ from amaranth.lib.wiring import In, Out
 SUMS = ("tokens", "strobes", "r", "r_lasts", "r_errors", "b", "rx", "rx_bad", "rx_junk")
 SUMS += ("rx_ports", "full", "up")
 CHANNELS = ("m_axi_dma_ar", "m_axi_dma_aw", "m_axi_dma_w", "m_axis_tx_t")
-PUSH, JAM = 0x100, 0x200
-"""Doorbell offsets: the last token of a step of the script, and one that jams the port."""
+PUSH, JAM, WRONG_ID, REFUSE, ECHO = range(0x100, 0x600, 0x100)
+"""Doorbell offsets: the last token of a step of the script, and then those that break a rule. They
+jam the port, answer with another ID or an error, and draw an answer on the control port too."""
 
 
 def _channels(config):
@@ -74,6 +75,8 @@ class Puppet(wiring.Component):
 
     def _doorbell(self, m, write, loaded):
         address, jammed = self.s_axi_doorbell_awaddr, Signal()
+        answering = self.s_axi_doorbell_bvalid & ~self.s_axi_doorbell_bready
+        ids, answers, wrong_id = Signal(8), Signal(8), Signal()
         beat = self.s_axi_doorbell_awvalid & self.s_axi_doorbell_wvalid & ~jammed
         shift = Signal(-(-len(write.data.as_value()) // 64) * 64)
         shifted = Cat(shift[64:], self.s_axi_doorbell_wdata)
@@ -84,11 +87,14 @@ class Puppet(wiring.Component):
             write.data.eq(shifted),
             write.en.eq(self.s_axi_doorbell_awready & (address == PUSH)),
         ]
-        m.d.sync += [
-            self.s_axi_doorbell_bvalid.eq(self.s_axi_doorbell_awready),
-            self.s_axi_doorbell_bid.eq(self.s_axi_doorbell_awid),
-            loaded.eq(loaded + write.en),
-        ]
+        m.d.comb += self.s_axi_doorbell_bvalid.eq(ids != answers)
+        m.d.sync += loaded.eq(loaded + write.en)
+        with m.If(~answering):
+            m.d.sync += answers.eq(answers + self.s_axi_doorbell_bvalid)
+        m.d.comb += self.s_axi_doorbell_bid.eq(answers + wrong_id)
+        with m.If(self.s_axi_doorbell_awready):
+            m.d.sync += [ids.eq(self.s_axi_doorbell_awid + 1), wrong_id.eq(address == WRONG_ID)]
+            m.d.sync += self.s_axi_doorbell_bresp.eq(Mux(address == REFUSE, 2, 0))
         with m.If(beat):
             m.d.sync += [shift.eq(shifted), jammed.eq(address == JAM)]
 
@@ -134,19 +140,19 @@ class Puppet(wiring.Component):
         return sums | {"up": self.port_up}
 
     def _control(self, m, sums):
-        write = self.s_axil_ctrl_awvalid & self.s_axil_ctrl_wvalid
-        m.d.comb += [
-            self.s_axil_ctrl_awready.eq(write),
-            self.s_axil_ctrl_wready.eq(write),
-            self.s_axil_ctrl_arready.eq(1),
-        ]
-        m.d.sync += [
-            self.s_axil_ctrl_bvalid.eq(write),
-            self.s_axil_ctrl_bresp.eq(Mux(self.s_axil_ctrl_awaddr == self.s_axil_ctrl_wdata, 0, 2)),
-            self.s_axil_ctrl_rvalid.eq(self.s_axil_ctrl_arvalid),
-            self.s_axil_ctrl_rdata.eq(0),
-            self.s_axil_ctrl_rresp.eq(2),
-        ]
-        for n, name in enumerate(SUMS):
-            with m.If(self.s_axil_ctrl_araddr == 4 * n):
-                m.d.sync += [self.s_axil_ctrl_rdata.eq(sums[name]), self.s_axil_ctrl_rresp.eq(0)]
+        def pin(name):
+            return getattr(self, f"s_axil_ctrl_{name}")
+
+        may_answer = ~pin("bvalid") | pin("bready")
+        write = pin("awvalid") & pin("wvalid") & may_answer
+        echo = self.s_axi_doorbell_awready & (self.s_axi_doorbell_awaddr == ECHO)
+        m.d.comb += [pin("awready").eq(write), pin("wready").eq(write)]
+        m.d.comb += pin("arready").eq(~pin("rvalid") | pin("rready"))
+        with m.If(may_answer):
+            m.d.sync += pin("bvalid").eq(write | echo)
+            m.d.sync += pin("bresp").eq(Mux(pin("awaddr") == pin("wdata"), 0, 2))
+        with m.If(pin("arready")):
+            m.d.sync += [pin("rvalid").eq(pin("arvalid")), pin("rdata").eq(0), pin("rresp").eq(2)]
+            for n, name in enumerate(SUMS):
+                with m.If(pin("araddr") == 4 * n):
+                    m.d.sync += [pin("rdata").eq(sums[name]), pin("rresp").eq(0)]

@@ -27,13 +27,16 @@ class Recorder:
 
 
 class Stage:
-    def __init__(self, backend_type, config, board, waves):
+    def __init__(self, backend_type, config, board, waves, window=None):
         self.config, self.width = config, config.beat_bytes
         self.bystander, self.seen = Recorder(), Recorder()
         outputs = [self.bystander, self.seen]
-        self.backend = backend_type(config, board, outputs, waves=waves, design=PUPPET)
+        self.backend = backend_type(
+            config, board, outputs, waves=waves, window=window, design=PUPPET
+        )
         self.nic = self.backend.nics[1]
         self.now = 0
+        self._slowness = 6 if board.stall else 1
         self.run(10)
 
     def run(self, cycles):
@@ -45,14 +48,14 @@ class Stage:
         size = -(-layout.size // 64) * 8
         for step in steps:
             self.nic.doorbell(self.now, PUSH, layout.const(step).as_bits().to_bytes(size, "little"))
-        self.run(len(steps) * size // 8 + 5)
+        self.run(self._slowness * (len(steps) * size // 8 + 5))
         self.nic.write_register(self.now, 0, 0)
         self.run(cycles)
 
     def sums(self):
         for n in range(len(SUMS)):
             self.nic.read_register(self.now, 4 * n)
-        self.run(len(SUMS) + 5)
+        self.run(2 * self._slowness * len(SUMS))
         return {n: v for n, (v, _) in zip(SUMS, self.seen.answers[-len(SUMS) :], strict=True)}
 
     def burst(self, channel, address, beats, **changes):

@@ -9,10 +9,10 @@ from openrdma.abi.config import NicConfig
 from openrdma_sim.backends.batched import BusError
 from openrdma_sim.backends.cocotb import CocotbBackend
 from openrdma_sim.backends.native import NativeBackend
-from openrdma_sim.ports import Board
+from openrdma_sim.ports import Board, Window
 from openrdma_sim.tools.toolchain import ToolError
 
-from .puppet import JAM
+from .puppet import ECHO, JAM, REFUSE, WRONG_ID
 from .stage import CYCLE, Stage
 
 KINDS = {
@@ -69,9 +69,9 @@ def test_inputs_arrive_whole(start, stall):
     s.nic.write_done(s.now, 1, False)
     for frame in frames:
         s.nic.receive(s.now, 2, frame, len(frame) == 257)
-    s.nic.doorbell(s.now, 0x406, bytes([1, 2, 3, 4]))
+    s.nic.doorbell(s.now, 0x706, bytes([1, 2, 3, 4]))
     s.nic.set_port_up(s.now, 0b101)
-    s.run(100)
+    s.run(200)
     added = {name: value - before[name] for name, value in s.sums().items()}
     assert added.pop("rx_junk") > 0
     assert added == {
@@ -182,6 +182,31 @@ def test_a_doorbell_that_waits_is_a_fault(start):
     assert caught.value.cycle == (52 if isinstance(s.backend, CocotbBackend) else 51)
 
 
+@pytest.mark.parametrize(
+    ("offset", "rule"),
+    [(WRONG_ID, "which is not due"), (REFUSE, "an error response"), (ECHO, "to no request")],
+)
+def test_a_wrong_response_on_a_host_port_is_named(start, offset, rule):
+    s = start()
+    s.nic.doorbell(s.now, offset, bytes(8))
+    with pytest.raises(BusError, match=rule):
+        s.run(10)
+
+
+def test_stalls_reach_every_bus(start):
+    s = start(stall=0.5)
+    for _ in range(10):
+        s.nic.receive(s.now, 0, noise(4 * s.width), False)
+    s.run(50)
+    assert 10 < s.backend.bus_cycles(1)["rx"].busy < 40
+    for n in range(12):
+        s.play([s.burst("ar", 0, 1), *s.write(1, 0, b"a"), *s.frame(noise(60))])
+        s.nic.read_register(s.now, 4 * n)
+    stalled = {name for name, cycles in s.backend.bus_cycles(1).items() if cycles.stalled}
+    assert stalled >= {"doorbell_aw", "doorbell_w", "doorbell_b", "ctrl_b", "ctrl_r"}
+    assert stalled >= {"dma_ar", "dma_aw", "dma_w", "tx"}
+
+
 def test_inputs_that_no_bus_could_carry_are_refused(start):
     s = start()
     with pytest.raises(ValueError, match="doorbell offset"):
@@ -198,19 +223,19 @@ def test_inputs_that_no_bus_could_carry_are_refused(start):
         s.run(1)
 
 
-@pytest.mark.parametrize("start", ["native", "cocotb"], indirect=True)
-def test_waves_hold_every_signal_that_the_save_file_names(start, tmp_path):
-    s = start()
+@pytest.mark.parametrize("backend_type", [NativeBackend, CocotbBackend])
+def test_waves_hold_their_window_and_a_frame_at_its_time(backend_type, tmp_path):
+    window, file = Window(1 << 60, 1 << 60), tmp_path / "waves.fst"
+    s = Stage(backend_type, NicConfig(ports=3), Board(), file, window)
+    window.start, window.end = 12 * CYCLE, 70 * CYCLE
     s.play(s.frame(noise(60)))
     s.backend.close()
-    signals = {var.full_name: var for var in Waveform(str(tmp_path / "waves.fst")).all_vars()}
-    lines = (tmp_path / "waves.gtkw").read_text().splitlines()
-    names = [line.partition("[")[0] for line in lines if line[0] not in "[@-"]
-    assert set(names) <= set(signals)
-    idle, busy = (signals[name].tv for name in names if name.endswith("m_axis_tx_tvalid"))
+    signals = sorted(Waveform(str(file)).all_vars(), key=lambda signal: signal.full_name)
+    clock = list(next(signal for signal in signals if signal.name == "clk").tv)
+    assert (clock[0][0], clock[-1][0]) == (window.start, window.end)
+    idle, *_, busy = (list(signal.tv) for signal in signals if signal.name == "m_axis_tx_tvalid")
     sent = s.seen.frames[0][0]
-    assert [change for change in idle if change[0]] == []
-    assert [change for change in busy if change[0]] == [(sent - CYCLE, 1), (sent, 0)]
+    assert idle[1:] == [] and busy[1:] == [(sent - CYCLE, 1), (sent, 0)]
 
 
 @pytest.mark.parametrize("start", ["cocotb"], indirect=True)

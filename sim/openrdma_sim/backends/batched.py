@@ -1,7 +1,8 @@
 """What the RTL back ends share: they gather a step's inputs and hand out its outputs."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import NamedTuple
 
 from openrdma.abi import registers
@@ -10,6 +11,7 @@ from openrdma.abi.token import DOORBELL_WINDOW
 
 from ..ports import Board, Nic, NicOutputs
 from .messages import BUSES, COUNTS, HEADER, PAGE, Kind, Message, decode, split
+from .probes import Probed
 
 _LONGEST_DOORBELL = 256 * 8
 
@@ -17,9 +19,9 @@ _LONGEST_DOORBELL = 256 * 8
 class BusError(Exception):
     """The RTL broke a rule of one of its buses. The simulation cannot go on."""
 
-    def __init__(self, node: int, cycle: int, rule: str) -> None:
+    def __init__(self, node: int, time: int, cycle: int, rule: str) -> None:
         super().__init__(f"node {node}, cycle {cycle}: {rule}")
-        self.node, self.cycle, self.rule = node, cycle, rule
+        self.node, self.time, self.cycle, self.rule = node, time, cycle, rule
 
 
 class BusCycles(NamedTuple):
@@ -32,8 +34,15 @@ class BusCycles(NamedTuple):
 class _Inputs:
     """One NIC's side of `ports.Nic`. What no bus could carry is a ValueError."""
 
-    def __init__(self, node: int, config: NicConfig, batch: list[bytes]) -> None:
+    def __init__(
+        self,
+        node: int,
+        config: NicConfig,
+        batch: list[bytes],
+        stuck_blocks: Callable[[], dict[str, list[str]]],
+    ) -> None:
         self._node, self._config, self._batch = node, config, batch
+        self.stuck_blocks = stuck_blocks
 
     def doorbell(self, time: int, offset: int, data: bytes) -> None:
         _check("doorbell offset", offset, self._config.contexts * DOORBELL_WINDOW)
@@ -80,11 +89,16 @@ def _check(name: str, value: int, limit: int) -> None:
 class BatchedBackend(ABC):
     """Cycle n has its clock edge at n times the period; the first few cycles are reset."""
 
+    probed: Probed
+
     def __init__(self, config: NicConfig, board: Board, outputs: Sequence[NicOutputs]) -> None:
         self._cycle_ps = board.cycle_ps
         self._outputs = list(outputs)
         self._batch: list[bytes] = []
-        self._nics: list[Nic] = [_Inputs(n, config, self._batch) for n in range(len(outputs))]
+        self._nics: list[Nic] = [
+            _Inputs(n, config, self._batch, partial(self.stuck_blocks, n))
+            for n in range(len(outputs))
+        ]
         self._fault: BusError | None = None
         self._closed = False
         self.cycles = 0
@@ -111,16 +125,23 @@ class BatchedBackend(ABC):
 
     def bus_cycles(self, node: int) -> dict[str, BusCycles]:
         """Counts since time 0 for each channel, named as in `messages.BUSES`."""
-        _check("node", node, len(self._nics))
-        (answer,) = decode(self._run(Message(Kind.COUNT, node, 0).encode()))
-        counts = map(BusCycles._make, COUNTS.iter_unpack(answer.data))
+        counts = map(BusCycles._make, COUNTS.iter_unpack(self._query(Kind.COUNT, node)))
         return dict(zip(BUSES, counts, strict=True))
+
+    def stuck_blocks(self, node: int) -> dict[str, list[str]]:
+        """Where work has waited for the last thousand cycles. See `probes.Probed.stuck`."""
+        return self.probed.stuck(int.from_bytes(self._query(Kind.PROBE, node), "little"))
 
     def close(self) -> None:
         """Ends the simulator and completes the waves."""
         if not self._closed:
             self._closed = True
             self._stop()
+
+    def _query(self, kind: Kind, node: int) -> bytes:
+        _check("node", node, len(self._nics))
+        (answer,) = decode(self._run(Message(kind, node, 0).encode()))
+        return answer.data
 
     def _run(self, batch: bytes) -> bytes:
         if self._closed:
@@ -142,7 +163,7 @@ class BatchedBackend(ABC):
             elif kind == Kind.REGISTER_DONE:
                 outputs.register_done(time, value, error)
             else:
-                self._fault = BusError(node, time // self._cycle_ps, data.decode())
+                self._fault = BusError(node, time, time // self._cycle_ps, data.decode())
                 raise self._fault
 
     @abstractmethod

@@ -8,6 +8,8 @@ from typing import NamedTuple
 RESET_CYCLES = 4
 MIN_FRAME = 60
 PAGE = 4096
+DOORBELL_RESPONSES = 8
+"""Under stalls, the host leaves up to this many of the doorbell's responses waiting."""
 
 BUSES = (
     *("doorbell_aw", "doorbell_w", "doorbell_b"),
@@ -31,6 +33,7 @@ class Kind(IntEnum):
     RESET = auto()
     # There and back.
     COUNT = auto()
+    PROBE = auto()
     # From the simulator.
     TRANSMIT = auto()
     DMA_READ = auto()

@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import uuid
 from collections.abc import Sequence
 from dataclasses import replace
 from importlib.resources import files
@@ -9,17 +10,22 @@ from pathlib import Path
 
 from openrdma.abi.config import NicConfig
 
-from ..ports import WIRE_OVERHEAD, Board, NicOutputs
+from ..ports import WIRE_OVERHEAD, Board, NicOutputs, Window
 from ..tools import verilate
 from ..tools.design import NIC, Design
 from . import messages
 from . import waves as gtkwave
 from .batched import BatchedBackend
+from .probes import probed
+
+COVERAGE_VARIABLE = "OPENRDMA_COVERAGE"
+"""Names a folder, in which each run of the default NIC leaves its line coverage."""
 
 _FLAGS = [
     *("-CFLAGS", "-fPIC -fvisibility=hidden"),
-    # Python may have loaded an older C++ library than the compiler's own.
-    *("-LDFLAGS", "-shared -static-libstdc++"),
+    # Python may have loaded an older C++ library than the compiler's own. Each simulator hides its
+    # copy, because two that share the numbering of locale facets crash.
+    *("-LDFLAGS", "-shared -static-libstdc++ -Wl,--exclude-libs,ALL"),
 ]
 
 
@@ -48,11 +54,14 @@ class NativeBackend(BatchedBackend):
         outputs: Sequence[NicOutputs],
         *,
         waves: Path | None = None,
+        window: Window | None = None,
         design: Design | None = None,
     ) -> None:
         super().__init__(config, board, outputs)
         design = replace(design or Design(), config=config)
-        self._library = _load(build(design, waves=waves is not None))
+        self.probed = probed(design)
+        self._coverage = os.environ.get(COVERAGE_VARIABLE) if design == Design() else None
+        self._library = _load(build(design, waves=waves is not None, coverage=bool(self._coverage)))
         if waves:
             scopes = [f"node{n}.{NIC}" for n in range(len(outputs))]
             gtkwave.prepare(waves, scopes, design.ports())
@@ -66,23 +75,27 @@ class NativeBackend(BatchedBackend):
             board.link_gbps,
             board.stall,
         )
-        self._answer = ctypes.c_void_p()
+        self._answer, self._window = ctypes.c_void_p(), window
         self._cluster = self._library.openrdma_open(settings, waves and os.fsencode(waves))
 
     def _exchange(self, batch: bytes, cycles: int) -> bytes:
+        if window := self._window:
+            self._library.openrdma_window(self._cluster, window.start, window.end)
         size = self._library.openrdma_run(self._cluster, batch, len(batch), cycles, self._answer)
         return ctypes.string_at(self._answer, size) if size else b""
 
     def _stop(self) -> None:
-        self._library.openrdma_close(self._cluster)
+        file = self._coverage and os.fsencode(Path(self._coverage) / f"{uuid.uuid4().hex}.dat")
+        self._library.openrdma_close(self._cluster, file or None)
 
 
-def build(design: Design, *, waves: bool) -> Path:
+def build(design: Design, *, waves: bool, coverage: bool = False) -> Path:
     harness = files(__package__) / "harness"
     sources = {file.name: file.read_bytes() for file in sorted(harness.iterdir(), key=str)}
     sources["constants.h"] = _constants(design).encode()
-    sources[f"{NIC}.v"] = verilate.scrambled(design.verilog())
-    return verilate.build("Compiling the native simulator", NIC, sources, _FLAGS, waves=waves)
+    sources[f"{NIC}.v"] = probed(design).verilog
+    flags = [*_FLAGS, *(["--coverage-line"] if coverage else [])]
+    return verilate.build("Compiling the native simulator", NIC, sources, flags, waves=waves)
 
 
 def _constants(design: Design) -> str:
@@ -95,6 +108,7 @@ enum Bus {{ {", ".join(messages.BUSES).upper()}, BUS_COUNT }};
 constexpr const char* kBusNames[] = {{ {", ".join(f'"{bus}"' for bus in messages.BUSES)} }};
 constexpr unsigned kResetCycles = {messages.RESET_CYCLES};
 constexpr unsigned kMinFrame = {messages.MIN_FRAME};
+constexpr unsigned kDoorbellResponses = {messages.DOORBELL_RESPONSES};
 constexpr unsigned kPage = {messages.PAGE};
 constexpr unsigned kWireOverhead = {WIRE_OVERHEAD};
 """
@@ -107,6 +121,8 @@ def _load(path: Path) -> ctypes.CDLL:
     library.openrdma_open.restype = handle
     library.openrdma_run.argtypes = handle, ctypes.c_char_p, number, number, ctypes.POINTER(handle)
     library.openrdma_run.restype = number
-    library.openrdma_close.argtypes = (handle,)
+    library.openrdma_window.argtypes = handle, number, number
+    library.openrdma_window.restype = None
+    library.openrdma_close.argtypes = handle, ctypes.c_char_p
     library.openrdma_close.restype = None
     return library

@@ -114,6 +114,10 @@ class Checkers:
             detail = f"no packet in any window asks for the {len(data)} bytes at {address:#x}"
             self._report(Promise.EXACTLY_ONCE, detail)
 
+    def unfinished(self) -> list[str]:
+        """What each QP has yet to send or to place."""
+        return [*self.submission.unsent(), *self.placement.unplaced()]
+
     def _line_owner(self, address: int, buffer: Buffer, size: int) -> int | None:
         """The QP whose status line this write lies in."""
         if buffer.for_driver or address % STATUS_LINE.size + size > STATUS_LINE.size:

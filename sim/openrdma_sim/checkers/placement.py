@@ -1,5 +1,6 @@
 """Exactly once, and flags after data: each write to memory is matched to a packet that arrived."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -123,6 +124,13 @@ class Placement:
         if window and psn_distance(psn, window.placed) > 0:
             detail = f"QP {index} acknowledged PSN {psn} with only {window.placed} in memory"
             self._report(Promise.FLAG_AFTER_DATA, detail)
+
+    def unplaced(self) -> Iterator[str]:
+        for index, window in self.windows.items():
+            if window.packets and not self._tables.is_ending(index):
+                psn = window.placed + 1 & PSN_MASK
+                fate = "arrived and is not in memory" if psn in window.packets else "never arrived"
+                yield f"PSN {psn} of QP {index} {fate}"
 
     def _check_order(self, packet: Packet, is_flag: bool) -> None:
         window = packet.window

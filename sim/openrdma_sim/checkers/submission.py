@@ -1,7 +1,7 @@
 """One store starts a transfer: packets follow from tokens alone, and only payload is fetched."""
 
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -30,6 +30,8 @@ class Posted:
     psn: int
     messages: deque[Message] = field(default_factory=deque)
     refused: bool = False
+    sent: int = 0
+    """Packets of the first message that have left."""
 
 
 def _messages(context: Entry, token: int) -> list[Message] | None:
@@ -82,6 +84,7 @@ class Submission:
             va, rkey, length, flag = posted.messages[0]
             packets, nth = max(1, -(-length // mtu)), psn_distance(headers.psn, posted.psn)
             if nth < packets:
+                posted.sent = nth + 1
                 expected = (va + nth * mtu & _ADDRESS, rkey, length, flag)
                 if write != expected:
                     detail = f"has (va, rkey, dmalen, flag) {write}; its token asks for {expected}"
@@ -97,6 +100,14 @@ class Submission:
         start, end = self._readable.get(address // FRAME, (0, 0))
         if not (start < address + size and address < end):
             self._report(Promise.ONE_STORE, f"it read {address:#x}, in no readable region")
+
+    def unsent(self) -> Iterator[str]:
+        for index, posted in self._posted.items():
+            if not self._tables.is_ending(index):
+                mtu = 256 << self._tables.qps[index]["mtu"]
+                if sum(max(1, -(-it.length // mtu)) for it in posted.messages) > posted.sent:
+                    psn = posted.psn + posted.sent & PSN_MASK
+                    yield f"the scheduler has not sent PSN {psn} of QP {index}"
 
     def _start(self, index: int, start: Entry) -> None:
         self._posted[index] = Posted(start["sq_psn"])

@@ -1,8 +1,10 @@
-"""Ends a run that has stopped getting anywhere."""
+"""Ends a run that has stopped getting anywhere, and says where its work is waiting."""
 
 from collections.abc import Callable
 
 from ..world.kernel import US, Kernel, SimulationFault
+
+_FINDINGS = 8
 
 
 class NoProgress(SimulationFault):
@@ -20,4 +22,7 @@ def wait(
         if progress() != seen:
             seen, since = progress(), kernel.now
         elif kernel.now - since >= patience and not done():
-            raise NoProgress(f"no progress for {patience // US} us, at {kernel.now // US} us")
+            kernel.note_failure(since)
+            found = [finding for suspect in kernel.suspects for finding in suspect()]
+            when = f"no progress for {patience // US} us, at {kernel.now // US} us"
+            raise NoProgress("; ".join([when, *found[:_FINDINGS]]))

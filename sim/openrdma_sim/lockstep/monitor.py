@@ -79,6 +79,9 @@ class Monitor:
         self._input("ports", time, self.shadow.set_port_up, mask)
         self.nic.set_port_up(time, mask)
 
+    def stuck_blocks(self) -> dict[str, list[str]]:
+        return getattr(self.nic, "stuck_blocks", dict)()
+
     def transmit(self, time: int, port: int, frame: bytes) -> None:
         self.outputs.append((time, (self._check_frame, (port, frame))))
         if self.world:

@@ -8,15 +8,28 @@ from pathlib import Path
 import find_libpython
 from cocotb_tools import config
 
+from ..ports import Window
 from . import verilate
 from .toolchain import ToolError
+
+# cocotb's main loop dumps every step, so it is given a trace file that leaves some out.
+_WINDOWED_FST = b"""#include "verilated_fst_c.h"
+struct WindowedFst : VerilatedFstC {
+    void dump(uint64_t time) {
+        unsigned long long start = 0, end = ~0ULL;
+        if (auto window = getenv("OPENRDMA_WINDOW")) sscanf(window, "%llu %llu", &start, &end);
+        if (start <= time && time <= end) VerilatedFstC::dump(time);
+    }
+};
+#define VerilatedFstC WindowedFst
+"""
 
 
 def build(top: str, sources: Mapping[str, bytes], visible: str, *, waves: bool) -> Path:
     """`visible` is Verilator control text that names what cocotb may touch; the rest runs fast."""
     main = config.share_dir / "lib" / "verilator" / "verilator.cpp"
     files = {"visible.vlt": f"`verilator_config\n{visible}\n".encode(), **sources}
-    files["main.cpp"] = main.read_bytes()
+    files["main.cpp"] = _WINDOWED_FST * waves + main.read_bytes()
     libraries = config.libs_dir
     flags = ["--vpi", "-LDFLAGS", f"'-Wl,-rpath,{libraries}' '-L{libraries}' -lcocotbvpi_verilator"]
     return verilate.build(f"Compiling {top} for cocotb", top, files, flags, waves=waves)
@@ -26,6 +39,11 @@ def command(simulator: Path, waves: Path | None, seed: int) -> list[str]:
     scramble = ["+verilator+rand+reset+2", f"+verilator+seed+{verilate.power_up_seed(seed)}"]
     trace = ["--trace", "--trace-file", str(waves.resolve())] if waves else []
     return [str(simulator), *scramble, *trace]
+
+
+def window_setting(window: Window) -> dict[str, str]:
+    """For the simulator's environment, which it reads again at each step."""
+    return {"OPENRDMA_WINDOW": f"{window.start} {window.end}"}
 
 
 def environment(top: str, module: str, results: Path, seed: int) -> dict[str, str]:

@@ -18,7 +18,8 @@ _VERILATE = [
     *("--output-split-cfuncs", "400", "--expand-limit", "4"),
     *("-Wno-lint", "-Wno-style", "-Wno-UNOPTFLAT", "-Wno-fatal"),
 ]
-_WAVES = ["--trace-fst", "--trace-max-array", "0"]
+# RAMs stay out of the waves, and the widest buses go in.
+_WAVES = ["--trace-fst", "--trace-max-array", "1", "--trace-max-width", "4096"]
 _MAKE = ["OPT_FAST=-O1", "OPT_SLOW=-O0", "OPT_GLOBAL=-O1"]
 
 WAIVED = {

@@ -24,7 +24,11 @@ class Kernel:
     def __init__(self, step: int) -> None:
         self.now = 0
         self.step = step
+        self.failed_at: int | None = None
+        """Where in the waves to look for the first fault."""
         self.backends: list[Backend] = []
+        self.suspects: list[Callable[[], list[str]]] = []
+        """When the run hangs, each says what its part of the world is waiting for."""
         self._events: list[tuple[int, int, Callable[..., object], tuple[Any, ...]]] = []
         self._order = count()
         self._fault: SimulationFault | None = None
@@ -44,6 +48,11 @@ class Kernel:
     def fail(self, fault: SimulationFault) -> None:
         """Raises the first fault when this step ends, so that none unwinds through a back end."""
         self._fault = self._fault or fault
+        self.note_failure(self.now)
+
+    def note_failure(self, time: int) -> None:
+        if self.failed_at is None:
+            self.failed_at = time
 
     def run_to(self, time: int) -> None:
         while self.now < time:
@@ -65,6 +74,10 @@ class Kernel:
             self.now = until
             for backend in self.backends:
                 backend.advance(until)
+        except Exception as error:
+            # A back end knows when within the step it found its fault.
+            self.note_failure(getattr(error, "time", self.now))
+            raise
         finally:
             self._stepping = False
         if self._fault:

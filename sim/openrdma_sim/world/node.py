@@ -74,6 +74,7 @@ class Node:
         self.register_done = self.bus.register_done
         self._fabric = fabric
         self._host = host
+        kernel.suspects.append(self._waits)
         fabric.attach(self, bytes.fromhex(addresses.mac.replace(":", "")))
 
     def plug(self, nic: Nic) -> None:
@@ -134,6 +135,12 @@ class Node:
 
     def set_port_up(self, mask: int) -> None:
         self.nic.set_port_up(self._fabric.kernel.now, mask)
+
+    def _waits(self) -> list[str]:
+        """Only the RTL has blocks. Where none holds work, the ports may show what is missing."""
+        stuck: dict[str, list[str]] = getattr(self.nic, "stuck_blocks", dict)()
+        found = [f"block {name} is stuck ({', '.join(own[:4])})" for name, own in stuck.items()]
+        return [f"node {self.index}: {it}" for it in found or self.checkers.unfinished()]
 
 
 @dataclass

@@ -14,12 +14,13 @@ from pathlib import Path
 
 from openrdma.abi.config import NicConfig
 
-from ...ports import Board, NicOutputs
-from ...tools import cocotb_sim, verilate
+from ...ports import Board, NicOutputs, Window
+from ...tools import cocotb_sim
 from ...tools.design import NIC, Design, Pin
 from ...tools.toolchain import ToolError, log_tail
 from .. import waves as gtkwave
 from ..batched import BatchedBackend
+from ..probes import probed
 
 PIPE_VARIABLE = "OPENRDMA_PIPE"
 _TOP = "openrdma_cluster"
@@ -37,10 +38,12 @@ class CocotbBackend(BatchedBackend):
         outputs: Sequence[NicOutputs],
         *,
         waves: Path | None = None,
+        window: Window | None = None,
         design: Design | None = None,
     ) -> None:
         super().__init__(config, board, outputs)
         design = replace(design or Design(), config=config)
+        self.probed = probed(design)
         simulator = build(design, len(outputs), waves=waves is not None)
         if waves:
             scopes = [f"{_TOP}.node{n}.nic" for n in range(len(outputs))]
@@ -49,6 +52,8 @@ class CocotbBackend(BatchedBackend):
         self._log = Path(self._scratch.name) / "cocotb.log"
         results = self._log.with_name("results.xml")
         environment = cocotb_sim.environment(_TOP, f"{__name__}.server", results, board.seed)
+        self._window = window or Window()
+        environment |= cocotb_sim.window_setting(self._window)
         self._pipe, theirs = Pipe()
         with theirs, self._log.open("w") as log:
             self._child = subprocess.Popen(
@@ -65,7 +70,7 @@ class CocotbBackend(BatchedBackend):
         self._ask((config, board, len(outputs)))
 
     def _exchange(self, batch: bytes, cycles: int) -> bytes:
-        return self._ask((batch, cycles))
+        return self._ask((batch, cycles, self._window))
 
     def _ask(self, request: object) -> bytes:
         try:
@@ -90,10 +95,9 @@ class CocotbBackend(BatchedBackend):
 
 
 def build(design: Design, nodes: int, *, waves: bool) -> Path:
-    sources = {
-        f"{NIC}.v": verilate.scrambled(design.verilog()),
-        f"{_TOP}.v": _cluster(design.ports(), nodes).encode(),
-    }
+    verilog, probe_pin, _ = probed(design)
+    cluster = _cluster([*design.ports(), probe_pin], nodes)
+    sources = {f"{NIC}.v": verilog, f"{_TOP}.v": cluster.encode()}
     visible = f"""
 public_flat_rw -module "{_TOP}" -var "clk"
 public_flat_rw -module "{_NODE}" -var "*"

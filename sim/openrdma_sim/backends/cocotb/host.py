@@ -7,7 +7,7 @@ from cocotbext.axi import axi_channels as axi
 from cocotbext.axi import axil_channels as axil
 
 from ...testbench.handshake import RuleBroken
-from ..messages import Kind, Message
+from ..messages import DOORBELL_RESPONSES, Kind, Message
 from .link import Link, taken
 
 
@@ -22,6 +22,8 @@ class Doorbell:
         link.pins.s_axi_doorbell_rready.value = 1
 
     def drive(self) -> None:
+        self._aw.pause, self._w.pause = self._link.pause(), self._link.pause()
+        self._b.pause = self._sent - self._answered < DOORBELL_RESPONSES and self._link.pause()
         for burst in self._link.due(self.bursts):
             skip = burst.address % 8
             data = int.from_bytes(burst.data, "little") << 8 * skip
@@ -43,7 +45,9 @@ class Doorbell:
 
     def sample(self) -> None:
         address, data = (self._link.handshakes[name] for name in ("doorbell_aw", "doorbell_w"))
-        if (address.offered or data.offered) and not (address.moved or data.moved):
+        # Under stalls, one channel may rightly wait for the other.
+        offered = (all if self._link.board.stall else any)((address.offered, data.offered))
+        if offered and not (address.moved or data.moved):
             raise RuleBroken("doorbell: the port made a write wait")
         for b in taken(self._b):
             if self._answered == self._sent or int(b.bid) != self._answered % 256:
@@ -53,7 +57,7 @@ class Doorbell:
             self._answered += 1
 
     def reset(self) -> None:
-        self._answered = self._sent
+        self._answered = self._sent = 0
 
 
 class Control:
@@ -70,6 +74,9 @@ class Control:
         self._issued: deque[int] = deque()
 
     def drive(self) -> None:
+        if self._link.board.stall:
+            for channel in self._aw, self._w, self._b, self._ar, self._r:
+                channel.pause = self._link.pause()
         if not self.accesses or self._aw.count() or self._w.count() or self._ar.count():
             return
         access = self.accesses[0]

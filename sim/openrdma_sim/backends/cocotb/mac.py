@@ -98,6 +98,7 @@ class Receiver:
     def drive(self) -> None:
         """Whatever the NIC must ignore is junk: bytes not kept, and `tuser` before the end."""
         rng, width = self._link.rng, self._link.config.beat_bytes
+        self._source.pause = self._link.pause()
         if not self._source.empty():
             return
         if frame := next(self._link.due(self.frames), None):

@@ -13,6 +13,7 @@ from cocotb.clock import Clock
 from cocotb.triggers import FallingEdge, RisingEdge
 
 from ...testbench.handshake import RuleBroken
+from ...tools.cocotb_sim import window_setting
 from ..messages import BUSES, COUNTS, RESET_CYCLES, Kind, Message, decode
 from . import PIPE_VARIABLE
 from .dma import DmaReads, DmaWrites
@@ -42,6 +43,7 @@ class Node:
             Kind.PORT_UP: self._port_up.append,
             Kind.RESET: self._resets.append,
             Kind.COUNT: self._send_counts,
+            Kind.PROBE: self._send_probes,
         }
         self._in_reset, self._reset_until = False, 0
         self._reset()
@@ -92,6 +94,9 @@ class Node:
         buses = [self.link.handshakes[name] for name in BUSES]
         self.link.send(Kind.COUNT, data=b"".join(COUNTS.pack(b.busy, b.stalled) for b in buses))
 
+    def _send_probes(self, _: Message) -> None:
+        self.link.send(Kind.PROBE, data=self.link.pins.probes.value.to_bytes(byteorder="little"))
+
 
 class Cluster:
     def __init__(self, clock: Any, nodes: list[Node], cycle_ps: int) -> None:
@@ -135,6 +140,8 @@ async def serve(dut: Any) -> None:
             while True:
                 pipe.send_bytes(b"".join(outbox))
                 outbox.clear()
-                await cluster.run(*pipe.recv())
+                batch, cycles, window = pipe.recv()
+                os.environ.update(window_setting(window))
+                await cluster.run(batch, cycles)
     finally:
         logging.disable(logging.NOTSET)

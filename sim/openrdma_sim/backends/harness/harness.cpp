@@ -7,6 +7,9 @@
 #include "host.h"
 #include "mac.h"
 #include "verilated.h"
+#if VM_COVERAGE
+#include "verilated_cov.h"
+#endif
 #if VM_TRACE
 #include "verilated_fst_c.h"
 #endif
@@ -37,6 +40,7 @@ public:
         case Kind::WRITE_DONE: return writes_.answer(std::move(message));
         case Kind::PORT_UP: return port_up_.push_back(std::move(message));
         case Kind::RESET: return resets_.push_back(std::move(message));
+        case Kind::PROBE: return link_.send_probes();
         default: return link_.send_counts();
         }
     }
@@ -125,6 +129,14 @@ public:
         return outbox_;
     }
 
+    void set_window(uint64_t start, uint64_t end) { window_start_ = start, window_end_ = end; }
+
+    void write_coverage([[maybe_unused]] const char* file) {
+#if VM_COVERAGE
+        context_.coveragep()->write(file);
+#endif
+    }
+
 private:
     const char* accept(const char* at) {
         Header header;
@@ -144,7 +156,7 @@ private:
 
     void dump([[maybe_unused]] uint64_t time) {
 #if VM_TRACE
-        waves_.dump(time);
+        if (window_start_ <= time && time <= window_end_) waves_.dump(time);
 #endif
     }
 
@@ -153,7 +165,7 @@ private:
     Bytes outbox_;
     std::vector<std::unique_ptr<Node>> nodes_;
     Node* current_ = nullptr;
-    uint64_t cycle_ = 0;
+    uint64_t cycle_ = 0, window_start_ = 0, window_end_ = UINT64_MAX;
 #if VM_TRACE
     VerilatedFstC waves_;
 #endif
@@ -175,7 +187,14 @@ EXPORT uint64_t openrdma_run(void* cluster, const char* batch, uint64_t size, ui
     return outbox.size();
 }
 
-EXPORT void openrdma_close(void* cluster) { delete static_cast<Cluster*>(cluster); }
+EXPORT void openrdma_window(void* cluster, uint64_t start, uint64_t end) {
+    static_cast<Cluster*>(cluster)->set_window(start, end);
+}
+
+EXPORT void openrdma_close(void* cluster, const char* coverage) {
+    if (coverage) static_cast<Cluster*>(cluster)->write_coverage(coverage);
+    delete static_cast<Cluster*>(cluster);
+}
 
 // Verilator's runtime wants this even though nothing asks for the time.
 double sc_time_stamp() { return 0; }

@@ -9,24 +9,29 @@ public:
 
     void drive(Link& link) {
         Vtop& p = link.pins;
-        p.s_axi_doorbell_bready = p.s_axi_doorbell_rready = 1;
-        if ((p.s_axi_doorbell_awvalid = link.due(bursts, addressed_))) {
+        p.s_axi_doorbell_rready = 1;
+        p.s_axi_doorbell_bready = written_ >= kDoorbellResponses || !link.pause();
+        if ((p.s_axi_doorbell_awvalid = link.offers(DOORBELL_AW, link.due(bursts, addressed_)))) {
             p.s_axi_doorbell_awid = uint8_t(answered_ + addressed_);
             p.s_axi_doorbell_awaddr = bursts[addressed_].address;
             p.s_axi_doorbell_awlen = beats(bursts[addressed_]) - 1;
             p.s_axi_doorbell_awsize = 3;
             p.s_axi_doorbell_awburst = kIncr;
         }
-        if ((p.s_axi_doorbell_wvalid = link.due(bursts, written_))) drive_beat(p, bursts[written_]);
+        if ((p.s_axi_doorbell_wvalid = link.offers(DOORBELL_W, link.due(bursts, written_))))
+            drive_beat(p, bursts[written_]);
     }
 
     void sample(Link& link) {
         Vtop& p = link.pins;
         bool address = link.moves(DOORBELL_AW, p.s_axi_doorbell_awvalid, p.s_axi_doorbell_awready);
         bool data = link.moves(DOORBELL_W, p.s_axi_doorbell_wvalid, p.s_axi_doorbell_wready);
-        if ((p.s_axi_doorbell_awvalid || p.s_axi_doorbell_wvalid) && !address && !data)
+        // Under stalls, one channel may rightly wait for the other.
+        unsigned offered = p.s_axi_doorbell_awvalid + p.s_axi_doorbell_wvalid;
+        if (offered > (link.settings.stall > 0) && !address && !data)
             throw Fault{"doorbell: the port made a write wait"};
-        if (link.moves(DOORBELL_B, p.s_axi_doorbell_bvalid, true)) {
+        if (link.moves(DOORBELL_B, p.s_axi_doorbell_bvalid, p.s_axi_doorbell_bready,
+                       p.s_axi_doorbell_bid, p.s_axi_doorbell_bresp)) {
             if (!addressed_ || !written_ || p.s_axi_doorbell_bid != uint8_t(answered_))
                 fail("doorbell_b: a response with ID %llu, which is not due", p.s_axi_doorbell_bid);
             if (p.s_axi_doorbell_bresp) throw Fault{"doorbell_b: an error response"};
@@ -40,7 +45,7 @@ public:
 
     void reset(Link& link) {
         bursts.erase(bursts.begin(), bursts.begin() + std::max(addressed_, written_ + (beat_ > 0)));
-        addressed_ = written_ = beat_ = 0;
+        addressed_ = written_ = beat_ = answered_ = 0;
         link.pins.s_axi_doorbell_awvalid = link.pins.s_axi_doorbell_wvalid = 0;
     }
 
@@ -74,10 +79,11 @@ public:
         Vtop& p = link.pins;
         bool go = link.due(accesses, issued_) && accesses[issued_].kind == accesses[0].kind;
         bool write = go && accesses[0].kind == Kind::WRITE_REGISTER;
-        p.s_axil_ctrl_bready = p.s_axil_ctrl_rready = 1;
-        p.s_axil_ctrl_awvalid = write && !address_taken_;
-        p.s_axil_ctrl_wvalid = write && !data_taken_;
-        p.s_axil_ctrl_arvalid = go && !write;
+        p.s_axil_ctrl_bready = !link.pause();
+        p.s_axil_ctrl_rready = !link.pause();
+        p.s_axil_ctrl_awvalid = link.offers(CTRL_AW, write && !address_taken_);
+        p.s_axil_ctrl_wvalid = link.offers(CTRL_W, write && !data_taken_);
+        p.s_axil_ctrl_arvalid = link.offers(CTRL_AR, go && !write);
         if (write) {
             p.s_axil_ctrl_awaddr = accesses[issued_].address;
             p.s_axil_ctrl_wdata = accesses[issued_].value;
@@ -89,9 +95,10 @@ public:
 
     void sample(Link& link) {
         Vtop& p = link.pins;
-        if (link.moves(CTRL_B, p.s_axil_ctrl_bvalid, true))
+        if (link.moves(CTRL_B, p.s_axil_ctrl_bvalid, p.s_axil_ctrl_bready, p.s_axil_ctrl_bresp))
             answer(link, Kind::WRITE_REGISTER, 0, p.s_axil_ctrl_bresp);
-        if (link.moves(CTRL_R, p.s_axil_ctrl_rvalid, true))
+        if (link.moves(CTRL_R, p.s_axil_ctrl_rvalid, p.s_axil_ctrl_rready, p.s_axil_ctrl_rdata,
+                       p.s_axil_ctrl_rresp))
             answer(link, Kind::READ_REGISTER, p.s_axil_ctrl_rdata, p.s_axil_ctrl_rresp);
         address_taken_ |= link.moves(CTRL_AW, p.s_axil_ctrl_awvalid, p.s_axil_ctrl_awready);
         data_taken_ |= link.moves(CTRL_W, p.s_axil_ctrl_wvalid, p.s_axil_ctrl_wready);

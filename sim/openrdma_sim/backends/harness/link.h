@@ -106,6 +106,9 @@ public:
 
     bool pause() { return settings.stall > 0 && (random() >> 11) < settings.stall * (1ULL << 53); }
 
+    // Whether a source offers a beat that it has: one on offer holds, and a new one may pause.
+    bool offers(Bus bus, bool has) { return has && (waiting(bus) || !pause()); }
+
     // Counts a cycle of a bus, checks that an offer held, and says whether a beat moves.
     template <class... Pins>
     bool moves(Bus bus, bool valid, bool ready, const Pins&... payload) {
@@ -128,6 +131,10 @@ public:
     void forget_offers() { offers_ = {}; }
 
     void send_counts() { send(Kind::COUNT, now, 0, 0, false, {bytes_of(counts_), sizeof counts_}); }
+
+    void send_probes() {
+        send(Kind::PROBE, now, 0, 0, false, {bytes_of(pins.probes), sizeof pins.probes});
+    }
 
 private:
     struct Offer {

@@ -1,0 +1,93 @@
+"""Finds the block in which a hung NIC's work is waiting.
+
+The simulated Verilog gets one more output, with a bit for each `valid` inside the NIC that was high
+in each of the last few samples. It only reads the design, and is never synthesized.
+"""
+
+import re
+from collections import defaultdict
+from functools import lru_cache
+from typing import NamedTuple
+
+from ..tools import verilate
+from ..tools.design import NIC, Design, Pin
+
+_SAMPLES, _PERIOD_BITS = 4, 8
+_MODULE = re.compile(rf"^module \\{NIC}\.(\S+) \((.*?)^endmodule$", re.M | re.S)
+_VALID = re.compile(r"^  (input|output|wire|reg) \\?(\w*valid(?:_\d+)?(?:\$\d+)?) ?[; ]", re.M)
+_TOP_END = re.compile(rf"^module {NIC}\((.*?)^endmodule$".encode(), re.M | re.S)
+
+
+class Probe(NamedTuple):
+    scope: tuple[str, ...]
+    """A block, and any submodules of it."""
+    signal: str
+    leaves_block: bool
+    is_register: bool
+
+    @property
+    def reference(self) -> str:
+        return ".".join(f"\\{name} " for name in (*self.scope, self.signal))
+
+    def __str__(self) -> str:
+        return ".".join((*self.scope[1:], self.signal))
+
+
+class Probed(NamedTuple):
+    verilog: bytes
+    pin: Pin
+    probes: list[Probe]
+
+    def stuck(self, held: int) -> dict[str, list[str]]:
+        """The blocks that hold work and offer none to another, each with the signals that show it.
+
+        One that only refuses its input may be waiting for credit, so it counts for less. If every
+        block that holds work waits for another, it is all of them.
+        """
+        holding: dict[str, list[Probe]] = defaultdict(list)
+        for n, probe in enumerate(self.probes):
+            if held >> n & 1:
+                holding[probe.scope[0]].append(probe)
+        last = [name for name, own in holding.items() if not any(p.leaves_block for p in own)]
+        full = [name for name in last if any(probe.is_register for probe in holding[name])]
+        return {name: list(map(str, holding[name])) for name in full or last or holding}
+
+
+def probed(design: Design) -> Probed:
+    """The design as the back ends simulate it."""
+    return _probed(verilate.scrambled(design.verilog()))
+
+
+@lru_cache(maxsize=4)
+def _probed(verilog: bytes) -> Probed:
+    probes = []
+    for path, body in _MODULE.findall(verilog.decode()):
+        scope, declared = tuple(path.split(".")), _VALID.findall(body)
+        outputs = {signal for kind, signal in declared if kind == "output" and len(scope) == 1}
+        registers = {signal for kind, signal in declared if kind == "reg"}
+        signals = sorted({signal for _, signal in declared})
+        probes += [Probe(scope, name, name in outputs, name in registers) for name in signals]
+    pin = Pin("probes", max(len(probes), 2), False)
+    sampler = _sampler(pin, probes).encode()
+    head = f"module {NIC}({pin.name}, ".encode()
+    text = _TOP_END.sub(lambda top: head + top[1] + sampler + b" endmodule", verilog, count=1)
+    return Probed(text, pin, probes)
+
+
+def _sampler(pin: Pin, probes: list[Probe]) -> str:
+    """On one line, so that every other keeps its number."""
+    bits = ", ".join(probe.reference for probe in reversed(probes)) or "2'b0"
+    samples = [f"probe_sample{n}" for n in range(_SAMPLES)]
+    shifts = zip(samples, [f"{{{bits}}}", *samples], strict=False)
+    return " ".join(
+        [
+            "/* verilator coverage_off */ /* verilator tracing_off */",
+            f"output reg {pin.range} {pin.name}; reg {pin.range} {', '.join(samples)};",
+            f"reg [{_PERIOD_BITS - 1}:0] probe_phase;",
+            "always @(posedge clk) begin probe_phase <= probe_phase + 1;",
+            "if (probe_phase == 0) begin",
+            f"{pin.name} = {' & '.join(samples)};",
+            *reversed([f"{sample} = {value};" for sample, value in shifts]),
+            "end end /* verilator tracing_on */ /* verilator coverage_on */",
+        ]
+    )
