@@ -10,7 +10,7 @@ from .errors import ArgumentError, check_aligned, check_bits, check_range
 from .memory import PAGE_BYTES, ProtectionDomain, Region
 
 CONTEXTS_PER_PAGE = PAGE_BYTES // DOORBELL_WINDOW
-_INDICES = 1 << PUT_TOKEN.spans["source"][1]
+INDICES = 1 << PUT_TOKEN.spans["source"][1]
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ class Binding:
 
     def __post_init__(self) -> None:
         for name in ("src_limit", "dst_limit", "flag_limit"):
-            check_range(name, getattr(self, name), 0, _INDICES)
+            check_range(name, getattr(self, name), 0, INDICES)
         for name, value in self.fields().items():
             check_bits(name, value, CONTEXT.spans[name][1])
         check_range("unit", self.unit, 1, (1 << CONTEXT.spans["unit"][1]) - 1)

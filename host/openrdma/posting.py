@@ -18,7 +18,7 @@ from .rings import allocate_aligned
 if TYPE_CHECKING:
     from .qp import QueuePair
 
-_MAX_UNITS = (1 << PUT_TOKEN.spans["length"][1]) - 1
+MAX_UNITS = (1 << PUT_TOKEN.spans["length"][1]) - 1
 _BULK_UNIT = 4096
 
 
@@ -144,7 +144,7 @@ class Poster:
 
 def _split(length: int) -> list[tuple[int, int, int]]:
     """The offset, unit and number of units of each put."""
-    if length <= _MAX_UNITS:
+    if length <= MAX_UNITS:
         return [(0, 1, length)]
     units, rest = divmod(length, _BULK_UNIT)
     return [(0, _BULK_UNIT, units)] + ([(length - rest, 1, rest)] if rest else [])

@@ -1,8 +1,9 @@
 """What a user chooses for a NIC and for a QP. Each record checks itself when it is made."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from functools import cached_property
+from typing import Any, Self
 
 from .abi.records import TICK_NS
 from .abi.registers import HOLE_AGE, NSCC_BASE_RTT, SACK_BYTES
@@ -147,3 +148,14 @@ class PeerInfo:
     @cached_property
     def ips(self) -> dict[int, int]:
         return ip_addresses(self.ipv4, self.ipv6)
+
+    def to_dict(self) -> dict[str, Any]:
+        """Plain values, fit for JSON."""
+        return asdict(self)
+
+    @classmethod
+    def from_dict(cls, values: dict[str, Any]) -> Self:
+        try:
+            return cls(**values)
+        except TypeError as error:
+            raise ArgumentError(f"these are not a peer's details: {error}") from None

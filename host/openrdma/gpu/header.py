@@ -1,0 +1,20 @@
+"""The headers that a kernel is compiled with."""
+
+from pathlib import Path
+
+from ..abi.c_header import c_header
+from ..abi.config import NicConfig
+
+_GPU_HEADER = Path(__file__).with_name("openrdma_gpu.h")
+
+
+def headers(config: NicConfig) -> dict[str, str]:
+    """Each file's text, by its name."""
+    return {"openrdma_abi.h": c_header(config), _GPU_HEADER.name: _GPU_HEADER.read_text()}
+
+
+def write_headers(folder: Path, config: NicConfig | None = None) -> None:
+    """A kernel compiled for one configuration runs on any."""
+    folder.mkdir(parents=True, exist_ok=True)
+    for name, text in headers(config or NicConfig()).items():
+        (folder / name).write_text(text)

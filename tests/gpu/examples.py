@@ -1,0 +1,15 @@
+"""Imports the scripts of examples/cuda as they import each other."""
+
+import sys
+from importlib import import_module
+from pathlib import Path
+
+FOLDER = Path(__file__).parents[2] / "examples" / "cuda"
+
+
+def example(name):
+    sys.path.insert(0, str(FOLDER))
+    try:
+        return import_module(name)
+    finally:
+        sys.path.remove(str(FOLDER))
