@@ -8,6 +8,7 @@ import pytest
 from scapy.utils import rdpcap
 from typer.testing import CliRunner
 
+from openrdma_sim.capture import reader
 from openrdma_sim.cli import app
 from openrdma_sim.lockstep import LockStep
 from openrdma_sim.model import ModelBackend
@@ -35,7 +36,14 @@ def test_the_demo_delivers_its_file_and_its_captures_agree_with_its_counters(tmp
     arrived = rdpcap(str(tmp_path / "node1-rx.pcap"))
     assert len(arrived) == found["nodes"][1]["counters"]["rx_frames"]
     assert [p.time for p in arrived] == sorted(p.time for p in arrived)
-    assert "<svg" in (tmp_path / "report.html").read_text()
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_late_probes_are_in_both_the_captures_and_the_counters(tmp_path, seed):
+    found = run(load("demo", [f"seed={seed}", "fabric.loss=0.2", "flow.bytes=64KiB"]), out=tmp_path)
+    for node in found["nodes"]:
+        arrived = list(reader.read(tmp_path / f"node{node['node']}-rx.pcap"))
+        assert len(arrived) == node["counters"]["rx_frames"]
 
 
 def test_the_seed_alone_decides_the_captures(tmp_path):

@@ -3,9 +3,10 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
-from ..checkers.placement import Window
+from ..workloads.transfer import Transfer, gbps
 from ..world.cluster import Cluster
 from ..world.faults import Outage
 from ..world.kernel import US
@@ -16,10 +17,6 @@ _SAMPLE_PERIOD = 10 * US
 _MAX_SAMPLES = 512
 _SETTLING = 100 * US
 """Goodput during a fault is taken from this long after its start."""
-
-
-def gbps(size: int, time: int) -> float | None:
-    return round(size * 8000 / time, 3) if time > 0 else None
 
 
 def jain_index(shares: Sequence[float]) -> float | None:
@@ -65,7 +62,7 @@ class FaultWatch:
 
 
 class Measures:
-    def __init__(self, cluster: Cluster, flows: list[Traffic], outages: list[Outage]) -> None:
+    def __init__(self, cluster: Cluster, flows: list[Transfer], outages: list[Outage]) -> None:
         kernel = cluster.kernel
         self.origin = kernel.now
         paths = cluster.config.ports * cluster.fabric.settings.paths
@@ -76,8 +73,7 @@ class Measures:
         self._cluster = cluster
         self._flows = flows
         self._by_qp = {
-            (flow.receiver.node.index, flow.receiver.qp.qpn): counts
-            for flow, counts in zip(flows, self.counts, strict=True)
+            flow.address: counts for flow, counts in zip(flows, self.counts, strict=True)
         }
         self._into: dict[int, list[Traffic]] = defaultdict(list)
         self._first_finish: dict[int, list[int]] = {}
@@ -85,8 +81,9 @@ class Measures:
         self._running = len(flows)
         self._period = _SAMPLE_PERIOD
         for flow in flows:
-            self._into[flow.receiver.node.index].append(flow)
-            flow.on_delivered = lambda node=flow.receiver.node.index: self._delivered(node)  # type: ignore[misc]
+            flow.on_delivered = partial(self._delivered, flow)
+            if isinstance(flow, Traffic):
+                self._into[flow.dst].append(flow)
         for watch in self.faults:
             if (settled := watch.outage.start + _SETTLING) < watch.outage.end:
                 kernel.at(settled, self._note_placed, watch)
@@ -98,9 +95,6 @@ class Measures:
     def placed_bytes(self) -> int:
         return sum(node.checkers.placement.placed_bytes for node in self._cluster.nodes)
 
-    def window(self, flow: Traffic) -> Window:
-        return flow.receiver.node.checkers.placement.windows[flow.receiver.qp.index]
-
     def incasts(self) -> list[dict[str, Any]]:
         """For each node that several flows go to."""
         results = []
@@ -111,7 +105,7 @@ class Measures:
                 result = {
                     "node": node,
                     "flows": len(flows),
-                    "goodput_gbps": gbps(sum(flow.plan.size for flow in flows), time),
+                    "goodput_gbps": gbps(sum(flow.size for flow in flows), time),
                     "link_use": round(busy / (time * self._cluster.config.ports), 4),
                     "jain_index": jain_index([goodput(flow) or 0 for flow in flows]),
                     "jain_index_at_first_finish": jain_index(self._first_finish[node]),
@@ -134,11 +128,13 @@ class Measures:
         if self._running:
             watch.placed.append((self._cluster.kernel.now, self.placed_bytes))
 
-    def _delivered(self, node: int) -> None:
-        now = self._cluster.kernel.now
-        if node not in self._first_finish:
-            self._first_finish[node] = [self.window(flow).payload for flow in self._into[node]]
-        self._busy[node] = (now, sum(hop.busy_ps for hop in self._cluster.fabric.last_hops[node]))
+    def _delivered(self, flow: Transfer) -> None:
+        now, node = self._cluster.kernel.now, flow.dst
+        if isinstance(flow, Traffic):
+            if node not in self._first_finish:
+                self._first_finish[node] = [each.window.payload for each in self._into[node]]
+            hops = self._cluster.fabric.last_hops[node]
+            self._busy[node] = (now, sum(hop.busy_ps for hop in hops))
         if self._running == 1:
             self.timeline.append((now, self.placed_bytes))
             for watch in self.faults:
@@ -165,8 +161,8 @@ class Measures:
         self._cluster.kernel.at(now + _SAMPLE_PERIOD, self._sample)
 
 
-def goodput(flow: Traffic) -> float | None:
+def goodput(flow: Transfer) -> float | None:
     """From the first doorbell to the last flag; None if that never came."""
     if flow.last_flag is None or flow.first_doorbell is None:
         return None
-    return gbps(flow.plan.size, flow.last_flag - flow.first_doorbell)
+    return gbps(flow.size, flow.last_flag - flow.first_doorbell)

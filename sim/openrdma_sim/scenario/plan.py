@@ -1,26 +1,26 @@
-"""Checks a scenario as a whole, and fits its flows to the NIC's capacities."""
+"""Checks a scenario as a whole, and plans its flows and jobs."""
 
-from collections import Counter
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from openrdma.abi.config import NicConfig
 from openrdma.abi.records import TICK_NS
 from openrdma.abi.registers import NSCC_BASE_RTT
-from openrdma.abi.tables import MPR_PACKETS
 
+from ..workloads import Job
+from ..workloads.workload import Workload
 from ..world.cluster import base_rtt_ns
+from ..world.gpu import MAX_INDICES, unit_for
 from ..world.memory import PAGE_SIZES
-from .reader import KeyFault
-from .schema import MAX_FLOW_BYTES, Document, Flow
+from .qps import Room
+from .reader import InputError, KeyFault, validate
+from .schema import MAX_FLOW_BYTES, Document, Flow, Qp
 
-MAX_MESSAGES = 1 << 20
-"""A token's indices have 20 bits."""
 MAX_TOTAL_BYTES = 2 << 30
-MAX_LENGTH = (1 << 20) - 1
+MAX_JOB_MEMORY = 8 << 30
 
-_MAX_UNIT = (1 << 24) - 1
 _MAX_RTT_NS = TICK_NS * ((1 << NSCC_BASE_RTT.bits) - 1)
 
 
@@ -31,7 +31,6 @@ class FlowPlan:
     settings: Flow
     size: int
     file: Path | None
-    mtu: int
 
     @property
     def messages(self) -> int:
@@ -55,16 +54,11 @@ class Scenario:
     document: Document
     config: NicConfig
     flows: list[FlowPlan]
+    jobs: list[Job]
+    job_qp: Qp
+    """With the depths that fit."""
     notes: list[str]
     """What was shrunk to fit."""
-
-
-def unit_for(length: int) -> int | None:
-    """A context's unit with which a token can give this length."""
-    if length <= MAX_LENGTH:
-        return 1
-    counts = range(-(-length // _MAX_UNIT), MAX_LENGTH + 1)
-    return next((length // count for count in counts if length % count == 0), None)
 
 
 def make_config(nic: Any) -> NicConfig:
@@ -76,10 +70,23 @@ def make_config(nic: Any) -> NicConfig:
     return config
 
 
-def plan(name: str, document: Document, folder: Path) -> Scenario:
+def from_job(job: Job, **tables: Any) -> Scenario:
+    """A scenario around a job. `tables` are a file's keys and tables, the latter as dicts."""
+    fabric = tables.get("fabric", {})
+    if isinstance(fabric, dict):
+        tables["fabric"] = {"nodes": job.ranks} | fabric
+    try:
+        return plan(job.name, validate(Document, tables), Path(), [job])
+    except KeyFault as fault:
+        raise InputError(f"{job.name}: {fault}") from None
+
+
+def plan(name: str, document: Document, folder: Path, own_jobs: Sequence[Job] = ()) -> Scenario:
     config = make_config(document.nic)
-    if not document.flow:
+    jobs = [*own_jobs, *(_job(key, document) for key, it in document if isinstance(it, Workload))]
+    if not document.flow and not jobs:
         raise KeyFault("flow", 'none is given; add a [[flow]] with, say, bytes = "1 MiB"')
+    _check_jobs(jobs, document, config)
     if document.host.page_size not in (None, *PAGE_SIZES):
         raise KeyFault("host.page_size", "must be a power of two from 4 KiB to 2 MiB")
     if (rtt := base_rtt_ns(document.fabric, document.host)) > _MAX_RTT_NS:
@@ -93,7 +100,41 @@ def plan(name: str, document: Document, folder: Path) -> Scenario:
     total = sum(flow.size * flow.settings.count for flow in flows)
     if total > MAX_TOTAL_BYTES:
         raise KeyFault("flow.bytes", f"the flows move {total} bytes in all; the limit is 2 GiB")
-    return Scenario(name, document, config, *_fit(flows, config))
+    room = Room(config, document, jobs)
+    flows = [replace(flow, settings=room.fit_flow(flow.settings)) for flow in flows]
+    flows = [flow for flow in flows for _ in range(flow.settings.count)]
+    return Scenario(name, document, config, flows, jobs, room.fit_jobs(), list(room.notes))
+
+
+def _job(key: str, document: Document) -> Job:
+    try:
+        job = Job(document.fabric.nodes, key, document.seed)
+        getattr(document, key).declare(job)
+    except ValueError as error:
+        raise KeyFault(key, str(error)) from None
+    return job
+
+
+def _check_jobs(jobs: list[Job], document: Document, nic: NicConfig) -> None:
+    if not jobs and (keys := sorted(document.qp.model_fields_set)):
+        raise KeyFault(f"qp.{keys[0]}", f"is for workloads; a flow has its own, flow.{keys[0]}")
+    _check_qp("qp", document.qp, nic)
+    memory = 0
+    for job in jobs:
+        if job.ranks > document.fabric.nodes:
+            raise KeyFault("fabric.nodes", f"is {document.fabric.nodes}, for {job.ranks} ranks")
+        if not job.kernels:
+            raise KeyFault("", "the job has no kernel; add one with @job.kernel()")
+        if (memory := memory + job.ranks * job.bytes_per_rank) > MAX_JOB_MEMORY:
+            cause = f"takes {memory / (1 << 30):.1f} GiB of memory on {job.ranks} nodes"
+            raise KeyFault(job.name, f"{cause}; the limit is {MAX_JOB_MEMORY >> 30} GiB")
+
+
+def _check_qp(at: str, qp: Qp, nic: NicConfig) -> None:
+    if qp.mtu and qp.mtu > nic.mtu:
+        raise KeyFault(f"{at}.mtu", f"{qp.mtu} is above nic.mtu, which is {nic.mtu}")
+    if not getattr(nic, qp.envelope, True):
+        raise KeyFault(f"{at}.envelope", f"needs nic.{qp.envelope} = true")
 
 
 def _check_faults(document: Document, config: NicConfig) -> None:
@@ -118,16 +159,12 @@ def _plan_flow(at: str, flow: Flow, document: Document, nic: NicConfig, folder: 
         _check_index(f"{at}.{key}", getattr(flow, key), "fabric.nodes", document.fabric.nodes)
     if flow.src == flow.dst:
         raise KeyFault(f"{at}.dst", f"is {flow.dst}, the same node as src")
-    mtu = nic.mtu if flow.mtu is None else flow.mtu
-    if mtu > nic.mtu:
-        raise KeyFault(f"{at}.mtu", f"{mtu} is above nic.mtu, which is {nic.mtu}")
-    if not getattr(nic, flow.envelope, True):
-        raise KeyFault(f"{at}.envelope", f"needs nic.{flow.envelope} = true")
+    _check_qp(at, flow, nic)
     if flow.slots and flow.placement != "ordered":
         raise KeyFault(f"{at}.slots", 'puts that overlap need placement = "ordered"')
-    planned = FlowPlan(flow, *_source(at, flow, folder), mtu)
-    if planned.messages > MAX_MESSAGES:
-        cause = f"makes {planned.messages} puts; a flow has at most {MAX_MESSAGES}"
+    planned = FlowPlan(flow, *_source(at, flow, folder))
+    if planned.messages > MAX_INDICES:
+        cause = f"makes {planned.messages} puts; a flow has at most {MAX_INDICES}"
         raise KeyFault(f"{at}.message", cause)
     for length in (planned.length(0), planned.length(planned.messages - 1)):
         if unit_for(length) is None:
@@ -155,50 +192,3 @@ def _source(at: str, flow: Flow, folder: Path) -> tuple[int, Path | None]:
     if size > MAX_FLOW_BYTES:
         raise KeyFault(f"{at}.file", f"{path} has {size} bytes; the limit is 1 GiB")
     return size, path
-
-
-def _share(capacity: int, takers: int) -> int:
-    """The largest power of two that each can have."""
-    return 1 << (capacity // takers).bit_length() >> 1
-
-
-def _fit(flows: list[FlowPlan], nic: NicConfig) -> tuple[list[FlowPlan], list[str]]:
-    qps: Counter[int] = Counter()
-    ordered: Counter[int] = Counter()
-    for flow in (flow.settings for flow in flows):
-        qps.update({flow.src: flow.count, flow.dst: flow.count})
-        ordered[flow.dst] += flow.count * (flow.placement == "ordered")
-    _check_room(max(qps.values()), max(ordered.values()), nic)
-    fitted, notes = [], []
-    for plan in flows:
-        flow = plan.settings
-        both = max(qps[flow.src], qps[flow.dst])
-        window = _share(nic.window_packets, both)
-        if flow.placement == "ordered":
-            window = min(window, _share(nic.reorder_pages, ordered[flow.dst]))
-        depths = {
-            "queue_depth": min(flow.queue_depth, _share(nic.tokens, qps[flow.src])),
-            "mpr": min(flow.mpr, window // MPR_PACKETS),
-            "max_wimm": min(flow.max_wimm, _share(nic.flags, both)),
-        }
-        for key, depth in depths.items():
-            if depth != getattr(flow, key):
-                notes.append(f"{key} is {depth}, not {getattr(flow, key)}, to fit the NIC")
-        fitted += [
-            FlowPlan(flow.model_copy(update=depths), plan.size, plan.file, plan.mtu)
-        ] * flow.count
-    return fitted, list(dict.fromkeys(notes))
-
-
-def _check_room(qps: int, ordered: int, nic: NicConfig) -> None:
-    needs = {
-        "qps": qps,
-        "tokens": 2 * qps,
-        "flags": qps,
-        "window_packets": MPR_PACKETS * qps,
-        "reorder_pages": MPR_PACKETS * ordered,
-    }
-    for setting, need in needs.items():
-        if need > getattr(nic, setting):
-            cause = f"is {getattr(nic, setting)}, but one node's flows need {need}"
-            raise KeyFault(f"nic.{setting}", cause)

@@ -1,52 +1,49 @@
 """What results.json says of the flows, the nodes and the fabric."""
 
+import math
 from dataclasses import asdict
 from typing import Any
 
-from openrdma.abi.causes import Cause
-
+from ..workloads.transfer import Transfer
 from ..world.cluster import Cluster
 from ..world.kernel import US
 from .measures import FlowCounts, Measures, goodput
-from .traffic import Traffic
 
 
-def problem(flow: Traffic) -> str | None:
-    if flow.wrong_at is not None:
-        return f"wrong data at byte {flow.wrong_at}"
-    for side, end in (("receiver", flow.receiver), ("sender", flow.sender)):
-        if (cause := end.queue.error or end.qp.cause) != Cause.NONE:
-            return f"the {side}'s QP stopped: {cause.name}"
-    if flow.last_flag is None:
-        return f"only {flow.delivered} of {flow.plan.size} bytes were delivered"
-    return None
+def _percentiles(times: list[int]) -> dict[str, float] | None:
+    times.sort()
+    shares = {"median": 0.5, "p99": 0.99, "max": 1}
+    if not times:
+        return None
+    return {name: times[math.ceil(share * len(times)) - 1] / US for name, share in shares.items()}
 
 
 def _flow(
-    cluster: Cluster, measures: Measures, flow: Traffic, counts: FlowCounts
+    cluster: Cluster, measures: Measures, flow: Transfer, counts: FlowCounts
 ) -> dict[str, Any]:
-    settings = flow.plan.settings
-    first, last = flow.first_doorbell, flow.last_flag
+    first, last, problem = flow.first_doorbell, flow.last_flag, flow.problem()
+    attributes = flow.sender.qp.attributes
     return {
-        "src": settings.src,
-        "dst": settings.dst,
-        "ok": problem(flow) is None,
-        "error": problem(flow),
-        "bytes": flow.plan.size,
+        "src": flow.src,
+        "dst": flow.dst,
+        "ok": problem is None,
+        "error": problem,
+        "bytes": flow.size,
         "delivered_bytes": flow.delivered,
         "goodput_gbps": goodput(flow) or 0.0,
         "first_doorbell_us": None if first is None else (first - measures.origin) / US,
         "last_flag_us": None if last is None else (last - measures.origin) / US,
+        "flag_latency_us": _percentiles(flow.flags.latencies()),
         "packets": counts.packets,
         "resent": counts.resent,
-        "duplicates": measures.window(flow).duplicates,
-        "lost": cluster.fabric.lost[settings.dst, flow.receiver.qp.qpn],
+        "duplicates": flow.window.duplicates,
+        "lost": cluster.fabric.lost[flow.address],
         "path_packets": counts.paths,
         "usable_ev_share": round(counts.usable_evs / counts.samples, 4) if counts.samples else None,
         "recovery": asdict(flow.sender.qp.stats),
         "src_qpn": flow.sender.qp.qpn,
         "dst_qpn": flow.receiver.qp.qpn,
-        **settings.model_dump(include={"queue_depth", "mpr", "max_wimm"}),
+        **{key: getattr(attributes, key) for key in ("queue_depth", "mpr", "max_wimm")},
     }
 
 
@@ -65,11 +62,12 @@ def _fabric(cluster: Cluster) -> dict[str, Any]:
 
 
 def collect(
-    cluster: Cluster, measures: Measures, flows: list[Traffic], counters: list[dict[str, int]]
+    cluster: Cluster, measures: Measures, flows: list[Transfer], counters: list[dict[str, int]]
 ) -> dict[str, Any]:
     pairs = zip(flows, measures.counts, strict=True)
     return {
         "flows": [_flow(cluster, measures, flow, counts) for flow, counts in pairs],
+        "flag_latency_us": _percentiles([time for f in flows for time in f.flags.latencies()]),
         "nodes": [
             {"node": node.index, **asdict(node.addresses), "reports": node.driver.reports}
             | {"counters": own}

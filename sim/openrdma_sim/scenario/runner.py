@@ -6,23 +6,26 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
+from openrdma.recovery.policy import PolicyFactory
 from openrdma.verbs import ArgumentError, CapacityError, DriverError
 
 from ..backends.batched import BusError
 from ..lockstep import Mismatch
+from ..report import Recorder, render
 from ..world.cluster import BackendChoice, Cluster
 from ..world.faults import NEVER, Outage
-from ..world.kernel import NS, US, SimulationFault
-from . import buffers, results
+from ..world.kernel import US, SimulationFault
+from . import results
+from .flags import watch_flags
 from .measures import Measures
+from .mix import Mix
 from .output import Output
 from .plan import Scenario
 from .reader import InputError
-from .report import render
 from .traffic import Traffic
 
 Progress = Callable[[str, int, int], object]
-"""Takes what is going on, the bytes in memory so far and their total."""
+"""Takes what is going on, the bytes in memory so far and their total, or 0 if that is not known."""
 
 _FAULTS = (SimulationFault, Mismatch, BusError, DriverError)
 
@@ -54,6 +57,7 @@ def run(
     *,
     lockstep: bool = False,
     waves: bool = False,
+    policy: PolicyFactory | None = None,
     progress: Progress = lambda doing, done, total: None,
 ) -> dict[str, Any]:
     """Returns what results.json holds. Without `out`, no file is written."""
@@ -61,6 +65,7 @@ def run(
     output = Output(out, (flow.file for flow in scenario.flows if flow.file)) if out else None
     errors: list[str] = []
     found: dict[str, Any] = {"cycles": 0, "flows": [], "nodes": []}
+    recorder = None
     with noting_faults(errors), output or ExitStack(), ExitStack() as stack:
         with refusing_settings(scenario.name):
             cluster = Cluster(
@@ -71,11 +76,16 @@ def run(
                 clock_mhz=document.nic.clock_mhz,
                 seed=document.seed,
                 lockstep=lockstep,
+                policy=policy,
                 waves=out / "waves.fst" if out and waves else None,
             )
             stack.enter_context(cluster)
-            flows = _set_up(cluster, scenario, progress)
-        found = _simulate(cluster, scenario, flows, output, errors, progress)
+            progress("Setting up", 0, 1)
+            mix = Mix(cluster, scenario)
+        if output:
+            _record(cluster, mix.flows, output)
+            recorder = Recorder(cluster, mix.transfers)
+        found = _simulate(cluster, scenario, mix, errors, progress)
     errors += [f"flow {n}: {f['error']}" for n, f in enumerate(found["flows"]) if f["error"]]
     outcome = {
         "ok": not errors,
@@ -83,22 +93,16 @@ def run(
         "scenario": scenario.name,
         "backend": backend if isinstance(backend, str) else "mixed",
         "lockstep": lockstep,
+        "waves": bool(out and waves),
         "seed": document.seed,
         "wall_s": round(time.perf_counter() - began, 3),
         **found,
     }
     if output:
         output.results(outcome)
-        (output.folder / "report.html").write_text(render(outcome), encoding="utf-8")
+        page = render(outcome, document.description, recorder.finish() if recorder else None)
+        (output.folder / "report.html").write_text(page, encoding="utf-8", errors="replace")
     return outcome
-
-
-def _set_up(cluster: Cluster, scenario: Scenario, progress: Progress) -> list[Traffic]:
-    progress("Setting up", 0, 1)
-    spans = buffers.allocate(cluster, scenario)
-    flows = [Traffic(cluster, plan, *own) for plan, own in zip(scenario.flows, spans, strict=True)]
-    cluster.flush()
-    return flows
 
 
 def _record(cluster: Cluster, flows: list[Traffic], output: Output) -> None:
@@ -112,45 +116,30 @@ def _record(cluster: Cluster, flows: list[Traffic], output: Output) -> None:
 def _patience_us(cluster: Cluster, scenario: Scenario, outages: list[Outage]) -> float:
     """Waiting for a fault to end, or for a flow to start, is not a hang."""
     faults = sum(outage.end - outage.start for outage in outages if outage.end != NEVER) / US
-    start = max(flow.settings.start_us for flow in scenario.flows)
+    start = max((flow.settings.start_us for flow in scenario.flows), default=0)
     return (scenario.document.watchdog_us or cluster.patience_us) + faults + start
 
 
 def _simulate(
-    cluster: Cluster,
-    scenario: Scenario,
-    flows: list[Traffic],
-    output: Output | None,
-    errors: list[str],
-    progress: Progress,
+    cluster: Cluster, scenario: Scenario, mix: Mix, errors: list[str], progress: Progress
 ) -> dict[str, Any]:
     kernel, cycle, began = cluster.kernel, cluster.board.cycle_ps, time.perf_counter()
-    if output:
-        _record(cluster, flows, output)
     outages = [cluster.add_fault(fault) for fault in scenario.document.fault]
-    measures = Measures(cluster, flows, outages)
-    total = sum(flow.plan.size for flow in flows)
-    kernel.every(4 * US, lambda: progress("Simulating", measures.placed_bytes, total))
-    for flow in flows:
-        flow.start()
-    waiting = list(flows)
-
-    def ended() -> bool:
-        while waiting and waiting[-1].ended:
-            waiting.pop()
-        return not waiting
-
+    measures = Measures(cluster, mix.transfers, outages)
+    watch_flags(cluster, mix.transfers)
+    kernel.every(4 * US, lambda: progress("Simulating", measures.placed_bytes, mix.total_bytes))
+    mix.start()
     with noting_faults(errors):
-        cluster.run_until(ended, _patience_us(cluster, scenario, outages))
+        cluster.run_until(mix.ended, _patience_us(cluster, scenario, outages))
     cycles, seconds = (kernel.now - measures.origin) // cycle, time.perf_counter() - began
     counters: list[dict[str, int]] = [{} for _ in cluster.nodes]
     with noting_faults(errors):
-        # Frames still on their way belong in the captures and the counters alike.
-        cluster.run_for(cluster.base_rtt_ns / NS)
+        cluster.wind_down()
         counters = [node.driver.counters() for node in cluster.nodes]
     return {
         "cycles": cycles,
         "setup_cycles": measures.origin // cycle,
         "cycles_per_s": round(cycles / seconds),
-        **results.collect(cluster, measures, flows, counters),
+        "workloads": [launch.result() for launch in mix.launches],
+        **results.collect(cluster, measures, mix.transfers, counters),
     }

@@ -7,6 +7,10 @@ from pydantic import AfterValidator, BeforeValidator, Field, create_model
 
 from openrdma.abi.config import NicConfig
 
+from ..workloads.all_reduce import AllReduce
+from ..workloads.moe import Moe
+from ..workloads.pipeline import Pipeline
+from ..workloads.tiles import Tiles
 from ..world.settings import (
     AnyCase,
     FabricSettings,
@@ -49,26 +53,29 @@ class Host(HostSettings):
     page_size: Size | None = None
 
 
-class Flow(Section):
-    src: Whole = Field(default=0, ge=0)
-    dst: Whole = Field(default=1, ge=0)
-    bytes: Size | None = Field(default=None, ge=0, le=MAX_FLOW_BYTES)
-    file: str | None = None
-    message: Size = Field(default=64 << 10, ge=1, le=MAX_FLOW_BYTES)
-    signal_every: Whole = Field(default=1, ge=1)
+class Qp(Section):
     mtu: Mtu | None = None
     queue_depth: Whole = Field(default=256, ge=2, le=1 << 15)
     mpr: Whole = Field(default=4, ge=1, le=32)
     max_wimm: Whole = Field(default=32, ge=1, le=1024)
     start_psn: Whole = Field(default=0, ge=0, lt=1 << 24)
-    src_offset: Size = Field(default=0, ge=0, lt=2 << 20)
-    dst_offset: Size = Field(default=0, ge=0, lt=2 << 20)
     spray: bool = True
     placement: Annotated[Literal["direct", "ordered"], AnyCase] = "direct"
     envelope: Annotated[Literal["ipv4", "ipv6", "srv6"], AnyCase] = "ipv4"
     congestion: Annotated[Literal["nscc", "fixed"], AnyCase] = "nscc"
     window: Whole = Field(default=48, ge=1, le=4000)
     evs: Whole = Field(default=128, ge=1, le=256)
+
+
+class Flow(Qp):
+    src: Whole = Field(default=0, ge=0)
+    dst: Whole = Field(default=1, ge=0)
+    bytes: Size | None = Field(default=None, ge=0, le=MAX_FLOW_BYTES)
+    file: str | None = None
+    message: Size = Field(default=64 << 10, ge=1, le=MAX_FLOW_BYTES)
+    signal_every: Whole = Field(default=1, ge=1)
+    src_offset: Size = Field(default=0, ge=0, lt=2 << 20)
+    dst_offset: Size = Field(default=0, ge=0, lt=2 << 20)
     slots: Whole | None = Field(default=None, ge=1)
     start_us: Microseconds = 0
     count: Whole = Field(default=1, ge=1, le=1 << 16)
@@ -83,3 +90,9 @@ class Document(Section):
     fabric: FabricSettings = FabricSettings()
     flow: Annotated[list[Flow], Listed] = Field(default_factory=list)
     fault: Annotated[list[Fault], Listed] = Field(default_factory=list)
+    moe: Moe | None = None
+    all_reduce: AllReduce | None = None
+    tiles: Tiles | None = None
+    pipeline: Pipeline | None = None
+    qp: Qp = Qp()
+    """Of the workloads. A flow has these keys itself."""

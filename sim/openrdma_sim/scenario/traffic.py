@@ -2,18 +2,17 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
 from openrdma.abi import token
 from openrdma.abi.causes import Cause
-from openrdma.abi.tables import Envelope
-from openrdma.verbs import QpAttributes
 
+from ..workloads.transfer import Transfer
 from ..world.cluster import Cluster
-from ..world.gpu import WARP, Steps, Thread
+from ..world.gpu import WARP, Steps, Thread, unit_for
 from ..world.kernel import NS
 from ..world.memory import Buffer
-from .plan import FlowPlan, unit_for
+from .plan import FlowPlan
+from .qps import connect
 
 _MAX_THREADS = 256
 
@@ -33,65 +32,40 @@ class Span:
         return self.buffer.read(self.start + offset, size)
 
 
-def _attributes(plan: FlowPlan, base_rtt_ns: int) -> tuple[QpAttributes, QpAttributes]:
-    """Of the sender and of the receiver. Each takes the least for the direction it does not use."""
-    flow = plan.settings
-    common: dict[str, Any] = {
-        "mtu": plan.mtu,
-        "start_psn": flow.start_psn,
-        "nscc": flow.congestion == "nscc",
-        "window_packets": flow.window,
-        # Three round trips or more.
-        "timeout": max(QpAttributes().timeout, (3 * base_rtt_ns // 1024).bit_length()),
-    }
-    sender = {"queue_depth": flow.queue_depth, "mpr": flow.mpr, "max_wimm": flow.max_wimm}
-    receiver = {"mpr_dest": flow.mpr, "max_wimm_dest": flow.max_wimm}
-    receiver["ordered"] = flow.placement == "ordered"
-    return (
-        QpAttributes(**common | sender, mpr_dest=1, max_wimm_dest=1),
-        QpAttributes(**common | receiver, queue_depth=2, mpr=1, max_wimm=1),
-    )
-
-
-class Traffic:
+class Traffic(Transfer):
     """Each run of `signal_every` puts has a flag of its own, so runs need no order among them."""
 
     def __init__(
         self, cluster: Cluster, plan: FlowPlan, source: Span, destination: Span, flags: Span
     ) -> None:
+        flow = plan.settings
+        ends = connect(cluster, flow, cluster.nodes[flow.src], cluster.nodes[flow.dst])
+        super().__init__(*ends, plan.size)
         self.plan = plan
-        self.first_doorbell: int | None = None
-        self.last_flag: int | None = None
-        self.delivered = 0
-        self.wrong_at: int | None = None
-        """The offset of the first wrong byte that the consumer read."""
+        self._consumed = 0
+        self._wrong_at: int | None = None
         self.sink: Callable[[bytes], object] = lambda piece: None
-        self.on_delivered: Callable[[], object] = lambda: None
         self._cluster = cluster
         self._source, self._destination, self._flags = source, destination, flags
         self._threads: list[Thread] = []
-        flow = plan.settings
-        self.sender, self.receiver = cluster.connect(
-            cluster.nodes[flow.src],
-            cluster.nodes[flow.dst],
-            *_attributes(plan, cluster.base_rtt_ns),
-            envelope=Envelope[flow.envelope.upper()],
-            spray=flow.spray,
-            count=flow.evs,
-        )
         # A put of a MiB or more needs a unit, and a shorter last put may need another.
         self._units = [unit_for(plan.length(n)) or 1 for n in (0, plan.messages - 1)]
         self._doorbells = {unit: self._context(unit) for unit in dict.fromkeys(self._units)}
 
     @property
-    def error(self) -> Cause:
-        return self.sender.queue.error
+    def delivered(self) -> int:
+        return self._consumed
 
     @property
     def ended(self) -> bool:
         while self._threads and self._threads[-1].done:
             self._threads.pop()
-        return not self._threads or self.error != Cause.NONE
+        return not self._threads or self.sender.queue.error != Cause.NONE
+
+    def problem(self) -> str | None:
+        if self._wrong_at is not None:
+            return f"wrong data at byte {self._wrong_at}"
+        return super().problem()
 
     def start(self) -> None:
         plan, gpu = self.plan, self.sender.node.gpu
@@ -185,10 +159,10 @@ class Traffic:
             start = flag * run
             size = min(run, plan.destination_size - start)
             piece, expected = self._destination.read(start, size), self._expected(start, size)
-            if piece != expected and self.wrong_at is None:
-                self.wrong_at = start + next(n for n in range(size) if piece[n] != expected[n])
+            if piece != expected and self._wrong_at is None:
+                self._wrong_at = start + next(n for n in range(size) if piece[n] != expected[n])
             self.sink(piece)
-            self.delivered = min(start + run, plan.size)
+            self._consumed = min(start + run, plan.size)
         self.last_flag = self._cluster.kernel.now
         self.on_delivered()
 

@@ -8,6 +8,7 @@ from typing import Any, Self
 
 from openrdma.abi.config import NicConfig
 from openrdma.abi.tables import Envelope
+from openrdma.recovery.policy import PolicyFactory
 from openrdma.verbs import Paths, QpAttributes, Settings, usid_address
 
 from ..checkers import watchdog
@@ -25,6 +26,7 @@ BackendChoice = str | nics.BackendFactory
 
 _LOCATOR = "fc00::/32"
 _FULL_FRAME = 4166
+_WIND_DOWN_TRIPS = 8
 _SACK_DELAY_NS = 165
 """Beyond the serialisation of the packet that draws the SACK."""
 
@@ -58,7 +60,7 @@ class Cluster:
         lockstep: bool = False,
         waves: Path | None = None,
         driver: dict[str, Any] | None = None,
-        policy: Any = None,
+        policy: PolicyFactory | None = None,
         addresses: Sequence[Addresses] = (),
     ) -> None:
         self.config = config = config or NicConfig()
@@ -154,15 +156,35 @@ class Cluster:
             self.run_until(lambda: not any(node.gpu.running for node in self.nodes), patience_us)
 
     def run_until(self, done: Callable[[], object], patience_us: float | None = None) -> None:
-        """Raises `NoProgress` if no packet reaches memory for `patience_us`."""
+        """Raises `NoProgress` if for `patience_us` no packet lands and no GPU computes."""
         patience = round((patience_us or self.patience_us) * US)
-        watchdog.wait(self.kernel, done, self._placed_packets, patience)
+        watchdog.wait(self.kernel, done, self._progress, patience)
 
     def run_for(self, us: float) -> None:
         self.kernel.run_to(self.kernel.now + round(us * US))
 
-    def _placed_packets(self) -> int:
-        return sum(node.checkers.placement.placed_packets for node in self.nodes)
+    def wind_down(self) -> None:
+        """Stops the CPUs for good, and lets the frames that are on their way arrive.
+
+        So counters and captures agree. If GPUs still post, it gives up after some round trips.
+        """
+        self.add_fault(Fault(kind="pause"))
+        quiet_us = (self.base_rtt_ns + self.host.cpu_latency_ns) * NS / US
+        for _ in range(_WIND_DOWN_TRIPS):
+            before = self._arrived_frames()
+            self.run_for(quiet_us)
+            if self._arrived_frames() == before:
+                return
+
+    def _arrived_frames(self) -> int:
+        return sum(hop.stats.frames for hops in self.fabric.last_hops for hop in hops)
+
+    def _progress(self) -> int:
+        now = self.kernel.now
+        return sum(
+            node.checkers.placement.placed_packets + min(node.gpu.computing_until, now)
+            for node in self.nodes
+        )
 
     def _plug(
         self,

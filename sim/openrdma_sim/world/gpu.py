@@ -2,18 +2,23 @@
 
 import struct
 from collections.abc import Callable, Generator, Sequence
+from math import isqrt
 from random import Random
 from typing import Any
 
 from openrdma.abi.causes import Cause
-from openrdma.abi.token import DOORBELL_WINDOW, STATUS_LINE, Op
+from openrdma.abi.tables import CONTEXT
+from openrdma.abi.token import DOORBELL_WINDOW, PUT_TOKEN, STATUS_LINE, Op
 
 from .bus import Bus
 from .kernel import NS, Kernel
 from .memory import Buffer, Memory
 
 WARP = DOORBELL_WINDOW // 8
+MAX_INDICES = 1 << PUT_TOKEN.spans["source"][1]
 
+_MAX_LENGTH = (1 << PUT_TOKEN.spans["length"][1]) - 1
+_MAX_UNIT = (1 << CONTEXT.spans["unit"][1]) - 1
 _WORD = (1 << 32) - 1
 _STORE_TIME = 4 * NS
 """A thread issues one store instruction in this time."""
@@ -25,6 +30,15 @@ Steps = Generator[int | tuple[int, ...], None, Any]
 def reached(counter: int, target: int) -> bool:
     """Compares 32-bit counters that wrap."""
     return (counter - target) & _WORD < 1 << 31
+
+
+def unit_for(length: int) -> int | None:
+    """The finest unit of a context with which a token can give this length."""
+    if length <= _MAX_LENGTH:
+        return 1
+    small = [n for n in range(1, isqrt(length) + 1) if length % n == 0]
+    divisors = [*small, *(length // n for n in reversed(small))]
+    return next((n for n in divisors if n <= _MAX_UNIT and length // n <= _MAX_LENGTH), None)
 
 
 class QpStopped(Exception):
@@ -123,6 +137,12 @@ class Thread:
     def sleep(self, ns: float) -> Steps:
         yield self._kernel.now + round(ns * NS)
 
+    def compute(self, ns: float) -> Steps:
+        """A sleep that the watchdog takes for progress."""
+        until = self._kernel.now + round(ns * NS)
+        self._gpu.computing_until = max(self._gpu.computing_until, until)
+        yield until
+
     def resume(self) -> None:
         self._wait += 1
         try:
@@ -162,6 +182,9 @@ class Gpu:
         self.kernel = kernel
         self.memory = memory
         self.running = 0
+        self.computing_until = 0
+        self.store_watchers: list[Callable[[int, int, bytes], object]] = []
+        """Each gets the coming arrival, the offset and the data of a store to the doorbells."""
         self._bus = bus
         self._random = rng.random
 
@@ -177,4 +200,12 @@ class Gpu:
         bus = self._bus
         arrival = self.kernel.now + bus.one_way + int(self._random() * bus.jitter)
         bus.doorbell(arrival, offset, data)
+        for watcher in self.store_watchers:
+            watcher(arrival, offset, data)
         return arrival
+
+    def write(self, buffer: Buffer, offset: int, data: bytes) -> None:
+        """A store to the GPU's own memory. One of a word wakes the threads that poll it."""
+        buffer.write(offset, data)
+        if len(data) == 4:
+            self.kernel.at(self.kernel.now, self.memory.written, buffer.bus(offset), 4)

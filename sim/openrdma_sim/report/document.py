@@ -1,0 +1,48 @@
+"""Puts the page together. Whatever comes from a run is escaped here, and stays text."""
+
+import base64
+import hashlib
+import json
+from html import escape
+from importlib.resources import files
+from string import Template
+from typing import Any
+
+from . import summary
+from .packing import pack
+from .trace import Trace
+
+_SCRIPTS = ("data.js", "chart.js", "plots.js", "story.js", "main.js")
+_FLOW_KEYS = ("src", "dst", "dst_qpn", "lost")
+
+
+def render(results: dict[str, Any], description: str, trace: Trace | None) -> str:
+    """`trace` is None if the run failed before it sent anything."""
+    flows = [{key: flow[key] for key in _FLOW_KEYS} for flow in results["flows"]]
+    data = {
+        "waves": results["waves"],
+        "flows": flows,
+        "faults": results.get("faults", []),
+        "trace": pack(trace) if trace and flows else None,
+    }
+    script, style = "".join(map(_part, _SCRIPTS)), _part("style.css")
+    return Template(_part("page.html")).substitute(
+        policy=f"default-src 'none'; img-src data:; script-src {_hash(script)}; "
+        f"style-src {_hash(style)}",
+        style=style,
+        script=script,
+        title=escape(results["scenario"]),
+        description=escape(description),
+        verdict=summary.verdict(results),
+        figures=summary.figures(results),
+        tables=summary.tables(results),
+        data=json.dumps(data, separators=(",", ":")).replace("<", "\\u003c"),
+    )
+
+
+def _part(name: str) -> str:
+    return (files(__package__) / "page" / name).read_text("utf-8")
+
+
+def _hash(text: str) -> str:
+    return f"'sha256-{base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()}'"

@@ -1,0 +1,85 @@
+"""What the report knows of a run beyond its results: every write, as columns of integers."""
+
+from array import array
+from bisect import bisect_right
+from dataclasses import dataclass, field
+from enum import IntFlag
+from itertools import accumulate
+
+
+class Kind(IntFlag):
+    RESENT = 1
+    FLAG = 2
+    FIRST = 4
+    """The first copy of its packet to arrive intact."""
+    DROPPED = 8
+    TRIMMED = 16
+    CORRUPTED = 32
+
+
+NOT_ARRIVED = -1
+
+
+class Table:
+    def __init__(self, *names: str) -> None:
+        self.columns = {name: array("q") for name in names}
+
+    def __len__(self) -> int:
+        return len(self.columns["time"])
+
+    def __getitem__(self, name: str) -> "array[int]":
+        return self.columns[name]
+
+    def add(self, *values: int) -> None:
+        for column, value in zip(self.columns.values(), values, strict=True):
+            column.append(value)
+
+    def sort(self) -> None:
+        """By time. Frames of different ports start on their wires a little out of order."""
+        order = sorted(range(len(self)), key=self["time"].__getitem__)
+        if order != list(range(len(self))):
+            for column in self.columns.values():
+                column[:] = array("q", map(column.__getitem__, order))
+
+
+class FlowTrace:
+    """Times are nanoseconds from the end of setting up. `packet` counts PSNs from the first."""
+
+    def __init__(self, first_psn: int) -> None:
+        self.first_psn = first_psn
+        self.writes = Table("time", "packet", "path", "entropy", "size", "kind", "flight", "depth")
+        self.flags = Table("time", "packet", "latency")
+        self.windows = Table("time", "size")
+        self.health = Table("time", "path", "suspended", "known")
+        """Of the EVs seen on a path, how many the driver keeps out of use."""
+
+    def finish(self) -> None:
+        self.writes.sort()
+        self._find_depths()
+
+    def _find_depths(self) -> None:
+        """A packet's depth is how far past the oldest missing one it arrived."""
+        time, packet, flight = (self.writes[name] for name in ("time", "packet", "flight"))
+        count = max(packet, default=-1) + 1
+        rows, arrivals = [-1] * count, [-1] * count
+        for row, (sent, number, took) in enumerate(zip(time, packet, flight, strict=True)):
+            if took != NOT_ARRIVED and (rows[number] < 0 or sent + took < arrivals[number]):
+                rows[number], arrivals[number] = row, sent + took
+        all_there = list(accumulate(arrivals, max))
+        kind, depth, first = self.writes["kind"], self.writes["depth"], int(Kind.FIRST)
+        for number, (row, arrival) in enumerate(zip(rows, arrivals, strict=True)):
+            if row >= 0:
+                kind[row] |= first
+                if arrival < all_there[number]:
+                    depth[row] = number - bisect_right(all_there, arrival, 0, number)
+
+
+@dataclass
+class Trace:
+    setup_ps: int
+    cycle_ps: int
+    ports: int
+    paths: int
+    """On each plane. A write's `path` is its port times this, plus its path there."""
+    link_gbps: float
+    flows: list[FlowTrace] = field(default_factory=list)

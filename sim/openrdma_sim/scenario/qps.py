@@ -1,0 +1,106 @@
+"""From a scenario's keys to QPs: fits their depths to the NIC, and connects them."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from typing import TypeVar
+
+from openrdma.abi.config import NicConfig
+from openrdma.abi.tables import MPR_PACKETS, Envelope
+from openrdma.verbs import QpAttributes
+
+from ..workloads import Job
+from ..world.cluster import Cluster
+from ..world.node import Endpoint, Node
+from .reader import KeyFault
+from .schema import Document, Flow, Qp
+
+Settings = TypeVar("Settings", bound=Qp)
+
+
+def connect(
+    cluster: Cluster, qp: Qp, src: Node, dst: Node, *, both_ways: bool = False
+) -> tuple[Endpoint, Endpoint]:
+    """Each end takes the least of the NIC for a direction that it does not use."""
+    sender = receiver = QpAttributes(
+        mtu=qp.mtu or cluster.config.mtu,
+        queue_depth=qp.queue_depth,
+        mpr=qp.mpr,
+        max_wimm=qp.max_wimm,
+        mpr_dest=qp.mpr,
+        max_wimm_dest=qp.max_wimm,
+        ordered=qp.placement == "ordered",
+        start_psn=qp.start_psn,
+        nscc=qp.congestion == "nscc",
+        window_packets=qp.window,
+        # Three round trips or more.
+        timeout=max(QpAttributes().timeout, (3 * cluster.base_rtt_ns // 1024).bit_length()),
+    )
+    if not both_ways:
+        sender = replace(sender, mpr_dest=1, max_wimm_dest=1, ordered=False)
+        receiver = replace(receiver, queue_depth=2, mpr=1, max_wimm=1)
+    envelope = Envelope[qp.envelope.upper()]
+    return cluster.connect(
+        src, dst, sender, receiver, envelope=envelope, spray=qp.spray, count=qp.evs
+    )
+
+
+class Room:
+    """Each QP of a node gets an equal share of its NIC's RAMs."""
+
+    def __init__(self, nic: NicConfig, document: Document, jobs: Sequence[Job]) -> None:
+        self.notes: dict[str, None] = {}
+        self._nic, self._job_qp = nic, document.qp
+        self._qps: Counter[int] = Counter()
+        self._ordered: Counter[int] = Counter()
+        for flow in document.flow:
+            self._qps.update({flow.src: flow.count, flow.dst: flow.count})
+            self._ordered[flow.dst] += flow.count * (flow.placement == "ordered")
+        self._job_ends = Counter(node for job in jobs for pair in job.qps for node in pair)
+        self._qps += self._job_ends
+        if document.qp.placement == "ordered":
+            self._ordered += self._job_ends
+        self._check()
+
+    def fit_flow(self, flow: Flow) -> Flow:
+        return self._fit(flow, [flow.src], [flow.dst])
+
+    def fit_jobs(self) -> Qp:
+        ends = self._job_ends
+        return self._fit(self._job_qp, ends, ends) if ends else self._job_qp
+
+    def _fit(self, qp: Settings, senders: Iterable[int], receivers: Iterable[int]) -> Settings:
+        nic, sending = self._nic, max(self._qps[node] for node in senders)
+        both = max(sending, *(self._qps[node] for node in receivers))
+        window = _share(nic.window_packets, both)
+        if qp.placement == "ordered":
+            ordered = max(self._ordered[node] for node in receivers)
+            window = min(window, _share(nic.reorder_pages, ordered))
+        depths = {
+            "queue_depth": min(qp.queue_depth, _share(nic.tokens, sending)),
+            "mpr": min(qp.mpr, window // MPR_PACKETS),
+            "max_wimm": min(qp.max_wimm, _share(nic.flags, both)),
+        }
+        for key, depth in depths.items():
+            if depth != getattr(qp, key):
+                self.notes[f"{key} is {depth}, not {getattr(qp, key)}, to fit the NIC"] = None
+        return qp.model_copy(update=depths)
+
+    def _check(self) -> None:
+        qps, ordered = (max(count.values(), default=0) for count in (self._qps, self._ordered))
+        needs = {
+            "qps": qps,
+            "tokens": 2 * qps,
+            "flags": qps,
+            "window_packets": MPR_PACKETS * qps,
+            "reorder_pages": MPR_PACKETS * ordered,
+        }
+        for setting, need in needs.items():
+            if need > getattr(self._nic, setting):
+                cause = f"is {getattr(self._nic, setting)}, but one node's flows need {need}"
+                raise KeyFault(f"nic.{setting}", cause)
+
+
+def _share(capacity: int, takers: int) -> int:
+    """The largest power of two that each can have."""
+    return 1 << (capacity // takers).bit_length() >> 1

@@ -1,0 +1,7 @@
+"""GPU programs that run on every node: the API to write them in, and the built-in ones."""
+
+from .job import Channel, Flags, Job, Slots
+from .pipe import Pipe
+from .warp import Warp, WrongResult
+
+__all__ = ["Channel", "Flags", "Job", "Pipe", "Slots", "Warp", "WrongResult"]

@@ -1,0 +1,21 @@
+"""What the built-in workloads have in common."""
+
+from abc import abstractmethod
+from typing import Annotated
+
+from pydantic import Field
+
+from ..world.settings import Section, Size, Whole
+from .job import Job
+
+Warps = Annotated[Whole, Field(ge=1, le=1024)]
+SlotSize = Annotated[Size, Field(ge=1, lt=16 << 20)]
+"""A token can give any length below 16 MiB."""
+
+
+class Workload(Section):
+    """A table of a scenario file."""
+
+    @abstractmethod
+    def declare(self, job: Job) -> None:
+        """Gives an empty job its memory, channels and kernels."""
