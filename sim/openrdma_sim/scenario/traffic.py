@@ -161,6 +161,7 @@ class Traffic(Transfer):
             piece, expected = self._destination.read(start, size), self._expected(start, size)
             if piece != expected and self._wrong_at is None:
                 self._wrong_at = start + next(n for n in range(size) if piece[n] != expected[n])
+                self._cluster.kernel.note_failure(self._cluster.kernel.now)
             self.sink(piece)
             self._consumed = min(start + run, plan.size)
         self.last_flag = self._cluster.kernel.now
