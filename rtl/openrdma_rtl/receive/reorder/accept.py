@@ -1,6 +1,6 @@
 """The states that classify an arrival against the window, and accept or refuse it."""
 
-from amaranth import Cat, Module, Mux, Signal
+from amaranth import Cat, Module, Mux
 
 from openrdma.abi import records, wire
 from openrdma.abi.causes import Cause
@@ -31,17 +31,27 @@ def classify(m: Module, turn: Turn) -> None:
     with m.State("CLASSIFY"):
         window.keep()
         psn, near = packet.psn, packet.psn[:NEAR]
-        ahead = (psn + ~now.cack)[:24]
+        ahead = named(m, "ahead", (psn + ~now.cack)[:24])
+        in_window = (ahead[13:] == 0) & (ahead[7:13] < turn.qp.mpr_dest)
+        stash_full = (packet.rqmsn - now.next_rqmsn)[:16] >= turn.qp.max_wimm_dest
+        invalid = packet.invalid | (packet.has_immediate & stash_full)
+        stopped = turn.cause != Cause.NONE
+        sound = (packet.kind == ArrivalKind.WRITE) & ~stopped & ~packet.denied
         held = named(m, "held_psns", arrived(window.fetched))
         m.d.sync += turn.msn_before.eq(now.msn)
         m.d.sync += assign(
             turn.facts,
-            ahead=ahead,
-            in_window=(ahead[13:] == 0) & (ahead[7:13] < turn.qp.mpr_dest),
+            in_window=in_window,
+            # Exactly half the circle ahead is still ahead.
+            behind=ahead[-1] & ahead[:-1].any(),
+            # A SACK names it by its offset from cack, which must fit 16 signed bits.
+            just_behind=(now.cack - psn)[:24] <= 1 << 15,
+            stopped=stopped,
+            invalid=invalid,
+            acceptable=sound & in_window & ~invalid,
             next=ahead == 0,
             seen=held.bit_select(psn[:BIT], 1),
             next_seen=Cat(held[1:], now.ooo_count.any()).bit_select(psn[:BIT], 1),
-            stash_full=(packet.rqmsn - now.next_rqmsn)[:16] >= turn.qp.max_wimm_dest,
             over_threshold=now.trigger_cnt > turn.slack,
             above_max=minus(now.max_rcv, near)[-1],
             below_lowest=minus(near, now.lowest_unsacked)[-1],
@@ -55,10 +65,8 @@ def classify(m: Module, turn: Turn) -> None:
 def decide(m: Module, turn: Turn) -> None:
     packet, facts, owed = turn.packet, turn.facts, turn.owed
     new = facts.in_window & ~facts.seen
-    # Exactly half the circle ahead is still ahead.
-    duplicate = Mux(facts.in_window, facts.seen, facts.ahead[-1] & facts.ahead[:-1].any())
-    invalid = packet.invalid | (packet.has_immediate & facts.stash_full)
-    accept = Signal()
+    duplicate = Mux(facts.in_window, facts.seen, facts.behind)
+    accept = facts.acceptable & ~facts.seen
     with m.State("DECIDE"), m.If(~turn.ports.actions.valid):
         turn.act(
             m, ActionKind.NONE, {}, releases=1, page=turn.page(packet.psn), pages=facts.next,
@@ -73,7 +81,7 @@ def decide(m: Module, turn: Turn) -> None:
             m.next = "RAW_TRAILER"
         with m.Elif(packet.kind == ArrivalKind.DISCARD):
             pass
-        with m.Elif(turn.cause != Cause.NONE):
+        with m.Elif(facts.stopped):
             m.d.sync += [turn.ports.counts.rx_refused.eq(1), owed.taken.eq(1)]
             with m.If(facts.nak_due):
                 m.next = "NAK"
@@ -84,18 +92,17 @@ def decide(m: Module, turn: Turn) -> None:
             with m.If(new & turn.qp.trim_nack):
                 m.next = "ANSWER"
         with m.Elif(duplicate):
-            # Its offset from cack is `ahead` + 1, which must fit 16 signed bits.
-            fits = facts.in_window | ((facts.ahead + 1)[15:24] == 0x1FF) | facts.ahead.all()
+            fits = facts.in_window | facts.just_behind
             m.d.sync += [turn.ports.counts.rx_duplicates.eq(1), owed.ack.eq(1), owed.sack.eq(fits)]
             m.next = "ACKNOWLEDGE"
         with m.Elif(~new):
             m.d.sync += turn.ports.counts.rx_out_of_window.eq(1)
-        with m.Elif(invalid | packet.denied):
-            m.d.sync += turn.ports.counts.rx_refused.eq(1)
-            m.d.sync += turn.cause.eq(Mux(invalid, Cause.INVALID_REQUEST, Cause.ACCESS_VIOLATION))
+        with m.Elif(~facts.acceptable):
+            cause = Mux(facts.invalid, Cause.INVALID_REQUEST, Cause.ACCESS_VIOLATION)
+            m.d.sync += [turn.ports.counts.rx_refused.eq(1), turn.cause.eq(cause)]
             m.next = "FAIL"
-        with m.Else():
-            m.d.comb += accept.eq(1)
+        # Outside the chain above, which would put its levels of logic in front of every enable.
+        with m.If(accept):
             _accept(m, turn)
 
 

@@ -44,7 +44,7 @@ def acknowledge(m: Module, turn: Turn) -> None:
         m.next = "FETCH_HIGH"
     with m.State("FETCH_HIGH"):
         window.keep()
-        window.fetch(turn.qp, base + WINDOW_WORD)
+        window.fetch_next(turn.qp)
         m.next = "ANSWER"
     with m.State("ANSWER"), m.If(~turn.ports.answers.valid):
         _answer(m, turn, base, arrived(window.word), arrived(window.fetched))

@@ -15,7 +15,7 @@ def advance(m: Module, turn: Turn) -> None:
     """Move cack over the packets that were waiting behind the hole."""
     now, window = turn.state.now, turn.window
     with m.State("FETCH_WORD"):
-        window.fetch(turn.qp, now.cack + 1)
+        window.fetch_next(turn.qp)
         m.next = "KEEP_WORD"
     with m.State("KEEP_WORD"):
         window.keep()

@@ -40,12 +40,15 @@ _ATTRIBUTES = (
     "stash_bits", "ordered", "pool_base", "trim_nack", "dynamic_mpr",
 )  # fmt: skip
 _FACTS = struct(
-    ahead=24,
     in_window=1,
+    behind=1,
+    just_behind=1,
+    stopped=1,
+    invalid=1,
+    acceptable=1,
     next=1,
     seen=1,
     next_seen=1,
-    stash_full=1,
     over_threshold=1,
     above_max=1,
     below_lowest=1,

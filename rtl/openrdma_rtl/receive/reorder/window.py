@@ -15,7 +15,8 @@ _WORD = struct(last=WINDOW_WORD, other=WINDOW_WORD)
 """Two bits for each PSN: neither until it arrives, `last` if it ends a message, both if that has an
 immediate, and `other` alone if it ends none."""
 _COUNTED = ("arrived", "last", "immediate")
-_HALF = WINDOW_WORD // 2
+_PART = 16
+_PARTS = range(WINDOW_WORD // _PART)
 
 
 def arrived(word: Expr) -> Expr:
@@ -37,9 +38,8 @@ class Window:
         self._reading, self._writing = Signal(name="word_read"), Signal(name="word_write")
         self._after = Signal(_WORD, name="word_after")
         self._run = Signal(WINDOW_WORD, name="run", reset_less=True)
-        self._halves = Signal(
-            struct(**{f"{n}{h}": 6 for n in _COUNTED for h in "01"}), name="halves"
-        )
+        counts = {f"{name}{part}": range(_PART + 1) for name in _COUNTED for part in _PARTS}
+        self._counts = Signal(struct(**counts), name="run_counts")
         self.fetched = ram.read(self._address, self._reading)
         self.word = Signal(_WORD, name="word", reset_less=True)
         self.runs_on = Signal(name="runs_on")
@@ -49,7 +49,14 @@ class Window:
 
     def fetch(self, qp: Expr, psn: Expr) -> None:
         """`fetched` has the PSN's word from the next cycle."""
-        address = in_slice(qp.window_base, qp.window_bits, psn[BIT:])
+        self._fetch_word(qp, psn[BIT:])
+
+    def fetch_next(self, qp: Expr) -> None:
+        """The word after the one fetched last."""
+        self._fetch_word(qp, self._held + 1)
+
+    def _fetch_word(self, qp: Expr, number: Expr) -> None:
+        address = in_slice(qp.window_base, qp.window_bits, number)
         self._m.d.comb += [self._address.eq(address), self._reading.eq(1)]
         self._m.d.sync += self._held.eq(address)
 
@@ -80,9 +87,9 @@ class Window:
         masks = (run, run & word.last, run & word.last & word.other)
         for name, mask in zip(_COUNTED, masks, strict=True):
             bits = named(m, f"run_{name}", mask)
-            for half in (0, 1):
-                count = count_ones(bits.word_select(half, _HALF))
-                m.d.sync += self._halves[f"{name}{half}"].eq(count)
+            for part in _PARTS:
+                count = count_ones(bits.word_select(part, _PART))
+                m.d.sync += self._counts[f"{name}{part}"].eq(count)
 
     def count(self, plane: str) -> Expr:
-        return self._halves[f"{plane}0"] + self._halves[f"{plane}1"]
+        return sum(self._counts[f"{plane}{part}"] for part in _PARTS)
