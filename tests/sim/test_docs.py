@@ -3,6 +3,8 @@
 import re
 from pathlib import Path
 
+import pytest
+
 from openrdma_sim.replay import load_setup
 from openrdma_sim.scenario import built_ins, load
 
@@ -24,6 +26,31 @@ def test_the_scenario_shown_is_the_default_one(tmp_path):
     (tmp_path / "least").write_text('[[flow]]\nbytes = "1 MiB"\nmtu = 4096')
     shown, least = (load(tmp_path / name).document for name in ("shown", "least"))
     assert shown.model_dump(exclude={"fault"}) == least.model_dump(exclude={"fault"})
+
+
+def test_the_workload_shown_is_the_example_and_gathers_its_blocks():
+    (shown,), names = examples("workloads.md", "python"), {}
+    exec(shown, names)
+    assert names["results"]["ok"]
+    assert shown.partition("\nresults =")[0] in (DOCS.parent / "examples/all_gather.py").read_text()
+
+
+def test_the_workloads_shown_have_every_key_at_its_default(tmp_path):
+    (tmp_path / "shown").write_text(*examples("workloads.md", "toml"))
+    (tmp_path / "least").write_text("[moe]\n[all_reduce]\n[tiles]\n[pipeline]")
+    shown, least = (load(tmp_path / name).document for name in ("shown", "least"))
+    assert shown.model_dump() == least.model_dump()
+    for name in ("moe", "all_reduce", "tiles", "pipeline", "qp"):
+        table = getattr(shown, name)
+        assert table.model_fields_set | {"mtu"} >= set(type(table).model_fields)
+
+
+@pytest.mark.parametrize("page", ["workloads.md", "scenarios.md"])
+def test_the_built_in_scenarios_and_keys_in_commands_exist(page):
+    commands = re.findall(r"openrdma sim ([a-z][\w-]+) (.*)", "".join(examples(page, "sh")))
+    assert commands
+    for name, options in commands:
+        assert load(name, re.findall(r"--set (\S+)", options)).name == name
 
 
 def test_the_replay_setup_shown_loads(tmp_path):

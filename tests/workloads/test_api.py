@@ -115,7 +115,8 @@ def test_a_job_gives_the_same_results_each_time_it_runs():
 def test_a_hang_names_the_warp_and_its_flag():
     pair = Pair()
     found = pair.run(None, lambda warp: warp.wait(pair.flags, 3, 9), watchdog_us=100)
-    assert "rank 1, warp 0 of program waits for flag 3 to reach 9" in found["errors"][0]
+    (error,) = found["errors"]
+    assert "rank 1, warp 0 of program waits for flag 3 to reach 9" in error
     assert found["workloads"][0]["time_us"] is None
 
 

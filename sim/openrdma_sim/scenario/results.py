@@ -11,10 +11,9 @@ from .measures import FlowCounts, Measures, goodput
 
 
 def _percentiles(times: list[int]) -> dict[str, float] | None:
-    times.sort()
-    shares = {"median": 0.5, "p99": 0.99, "max": 1}
     if not times:
         return None
+    times, shares = sorted(times), {"median": 0.5, "p99": 0.99, "max": 1}
     return {name: times[math.ceil(share * len(times)) - 1] / US for name, share in shares.items()}
 
 

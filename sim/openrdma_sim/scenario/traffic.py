@@ -65,7 +65,7 @@ class Traffic(Transfer):
     def problem(self) -> str | None:
         if self._wrong_at is not None:
             return f"wrong data at byte {self._wrong_at}"
-        return super().problem()
+        return super().problem() or ("its last flag never came" if self.last_flag is None else None)
 
     def start(self) -> None:
         plan, gpu = self.plan, self.sender.node.gpu

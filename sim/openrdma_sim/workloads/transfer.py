@@ -61,6 +61,6 @@ class Transfer:
         for side, end in (("receiver", self.receiver), ("sender", self.sender)):
             if (cause := end.queue.error or end.qp.cause) != Cause.NONE:
                 return f"the {side}'s QP stopped: {cause.name}"
-        if self.last_flag is None:
+        if self.delivered < self.size:
             return f"only {self.delivered} of {self.size} bytes were delivered"
         return None

@@ -66,10 +66,11 @@ class Chart {
 
   timeAxis() {
     const step = roundStep(100 / this.perNs);
+    const text = (ns) => (step < 1e6 ? micros(ns, digitsFor(step / 1000)) : `${number(ns / 1e6)} ms`);
     for (const time of multiples(step, this.view.from, this.view.to)) {
       const x = Math.round(this.x(time));
       this.box(x, this.top, 1, this.height, this.colours.grid);
-      if (x < this.left + this.width - 20) this.label(micros(time, digitsFor(step / 1000)), x, this.bottom + 11, "center");
+      if (x < this.left + this.width - 20) this.label(text(time), x, this.bottom + 11, "center");
     }
     for (const fault of RUN.faults) {
       const from = Math.max(this.left, this.x(fault.at_us * 1000));

@@ -2,6 +2,7 @@
 
 const DETAILED_WRITES = 1200;
 const FULL_FRAME_BITS = 8 * 4200;
+const LINK_GBPS = RUN.trace?.link_gbps * RUN.trace?.ports;
 const most = (values) => values.reduce((a, b) => Math.max(a, b), 0);
 
 function drawPackets(chart, { flow, from, to, packet: chosen }) {
@@ -68,11 +69,14 @@ function drawPaths(chart, { flow, from, to }) {
   const lanes = RUN.trace.ports * RUN.trace.paths, pitch = chart.height / lanes, thick = pitch > 6 ? pitch - 3 : pitch;
   const bins = chart.bins(lanes > 64 ? 10 / chart.perNs : 0), top = (lane) => chart.top + lane * pitch;
   const sent = new Float64Array(lanes * bins.count), totals = new Float64Array(lanes), lost = new Float64Array(lanes);
+  const spots = Math.floor(chart.width / 2) + 1, lostAt = new Float64Array(lanes * spots);
   const [first, last] = rowsBetween(flow.writes, from, to);
   for (let row = first; row < last; row++) {
     sent[path[row] * bins.count + bins.of(time[row])]++;
     totals[path[row]]++;
-    if (kind[row] & LOST) lost[path[row]]++;
+    if (!(kind[row] & LOST)) continue;
+    lost[path[row]]++;
+    lostAt[path[row] * spots + Math.floor((chart.x(time[row]) - chart.left) / 2)]++;
   }
   for (let lane = 0; lane < lanes; lane += Math.ceil(12 / pitch)) {
     chart.label(`path ${pathName(lane)}`, chart.left - 16, top(lane) + thick / 2, "right");
@@ -103,10 +107,11 @@ function drawPaths(chart, { flow, from, to }) {
   for (const [lane, columnShares] of shares) {
     columnShares.forEach((share, n) => share && chart.box(chart.left + n, top(lane) + thick * (1 - share), 1, thick * share, warn));
   }
-  const vacant = chart.vacancies(Math.min(3, pitch));
-  for (const row of flow.losses) {
-    if (vacant(chart.x(time[row]), top(path[row]))) chart.box(chart.x(time[row]) - 0.75, top(path[row]), 1.5, Math.max(1, thick / 2), loss);
-  }
+  const worst = most(lostAt);
+  lostAt.forEach((count, cell) => {
+    const strength = 0.25 + 0.75 * count / worst;
+    if (count) chart.box(chart.left + 2 * (cell % spots), top(Math.floor(cell / spots)), 2, Math.max(3, thick / 2), loss, strength);
+  });
 
   return (x, y) => {
     const lane = Math.floor((y - chart.top) / pitch);
@@ -128,9 +133,8 @@ function eachArrival(flow, bins, visit) {
 }
 
 function drawGoodput(chart, { flow, flows }) {
-  const { link_gbps, ports } = RUN.trace, linkRate = link_gbps * ports;
   // A bin of few frames would show their count, and not a rate.
-  const bins = chart.bins(Math.max(12 * FULL_FRAME_BITS / linkRate, 8 / chart.perNs));
+  const bins = chart.bins(Math.max(12 * FULL_FRAME_BITS / LINK_GBPS, 8 / chart.perNs));
   const own = new Float64Array(bins.count), all = new Float64Array(bins.count);
   for (const each of flows.filter(({ dst }) => dst === flow.dst)) {
     eachArrival(each, bins, (bin, row) => {
@@ -139,7 +143,7 @@ function drawGoodput(chart, { flow, flows }) {
       if (each === flow) own[bin] += gbps;
     });
   }
-  chart.valueAxis(0, 1.05 * Math.max(linkRate, most(all)));
+  chart.valueAxis(0, 1.05 * Math.max(LINK_GBPS, most(all)));
   chart.line(bins.outline(all), chart.colours.muted, { lineWidth: 1 });
   chart.area(bins.outline(own), chart.colours.accent);
   return (x) => {
@@ -149,7 +153,7 @@ function drawGoodput(chart, { flow, flows }) {
 }
 
 function drawDepth(chart, { flow }) {
-  const bins = chart.bins(2 * FULL_FRAME_BITS / RUN.trace.link_gbps), depths = new Float64Array(bins.count);
+  const bins = chart.bins(2 * FULL_FRAME_BITS / LINK_GBPS), depths = new Float64Array(bins.count);
   eachArrival(flow, bins, (bin, row) => (depths[bin] = Math.max(depths[bin], flow.writes.depth[row])));
   chart.valueAxis(0, 1.1 * Math.max(2, most(depths)), { least: 1 });
   chart.area(bins.outline(depths), chart.colours.accent);
@@ -207,7 +211,7 @@ const PLOTS = [
     keys: [["■", "muted", "flag"], ["✕", "loss", "lost"], ["○", "ink", "resent"]], height: 340, draw: drawPackets, namesFaults: true,
   },
   {
-    id: "paths", title: "Path health", about: "darker where more was sent",
+    id: "paths", title: "Path health", about: "shaded by how much was sent",
     keys: [["|", "loss", "lost"], ["■", "warn", "share of its EVs that the driver has suspended"]], height: 188, draw: drawPaths,
   },
   {
