@@ -17,6 +17,7 @@ from .frames.port import DRIVER_PD
 from .frames.service import FrameService
 from .lineage import Lineage
 from .memory import PAGE_BYTES, Access, ProtectionDomain, Region
+from .paths.profiles import Profile
 from .qp import Context, QueuePair
 from .recovery.policy import PolicyFactory
 from .recovery.selective import SelectiveRepeat
@@ -73,7 +74,7 @@ class Driver:
 
     def close(self) -> None:
         """Ends every QP and region, and turns the rings off."""
-        for qp in list(self._qps.holders.values()):
+        for qp in self.qps:
             self.destroy_qp(qp)
         for region in self._shared.regions.regions:
             if region.pd is not DRIVER_PD:
@@ -193,6 +194,15 @@ class Driver:
     def counters(self, *names: str) -> dict[str, int]:
         """The named counters of the NIC, or all of them."""
         return {name: self._control.counter(name) for name in names or registers.COUNTERS}
+
+    @property
+    def qps(self) -> list[QueuePair]:
+        return list(self._qps.holders.values())
+
+    @property
+    def profiles(self) -> list[Profile]:
+        """The paths to each destination."""
+        return self._shared.profiles.profiles
 
     @property
     def reports(self) -> int:

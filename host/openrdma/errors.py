@@ -31,6 +31,10 @@ class DriverTimeoutError(DriverError, TimeoutError):
     """A blocking call ran out of time."""
 
 
+class CardError(DriverError):
+    """There is no card, or it or the machine around it is not fit for use."""
+
+
 def check_range(name: str, value: int, low: int, high: int) -> None:
     if not isinstance(value, int) or not low <= value <= high:
         raise ArgumentError(f"{name} must be an integer from {low} to {high}, not {value!r}")

@@ -19,7 +19,7 @@ from .errors import (
 )
 
 PAGE_BYTES = 1 << PAGE_BITS
-_LARGEST_PAGE = 2 << 20
+LARGEST_PAGE = 2 << 20
 _TAGS = (1 << PAGE.spans["tag"][1]) - 1
 
 
@@ -189,7 +189,7 @@ class RegionTable:
 def _check_pages(address: int, length: int, pages: Sequence[int], page_size: int) -> None:
     check_bits("address", address, 64)
     check_range("length", length, 1, (1 << 64) - address)
-    check_power_of_two("page_size", page_size, PAGE_BYTES, _LARGEST_PAGE)
+    check_power_of_two("page_size", page_size, PAGE_BYTES, LARGEST_PAGE)
     needed = (address + length - 1) // page_size - address // page_size + 1
     if len(pages) != needed:
         raise ArgumentError(

@@ -1,4 +1,4 @@
-"""Imports the scripts of examples/cuda as they import each other."""
+"""Imports the example scripts as they import each other."""
 
 import sys
 from importlib import import_module
@@ -7,9 +7,9 @@ from pathlib import Path
 FOLDER = Path(__file__).parents[2] / "examples" / "cuda"
 
 
-def example(name):
-    sys.path.insert(0, str(FOLDER))
+def example(name, folder=FOLDER):
+    sys.path.insert(0, str(folder))
     try:
         return import_module(name)
     finally:
-        sys.path.remove(str(FOLDER))
+        sys.path.remove(str(folder))

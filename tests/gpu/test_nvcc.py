@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from openrdma.card import cuda
 from openrdma_sim.tools import toolchain
 from tests.gpu.examples import FOLDER
 
@@ -73,3 +74,20 @@ def test_a_put_is_one_store_one_atomic_and_one_fence_as_the_manual_says(include,
             assert {"64", "MMIO", "SYS"} <= set(store.split(".")) and fence.endswith(".SYS")
     table = "\n".join(rows)
     assert table in (HERE.parents[1] / "docs" / "programming.md").read_text(), table
+
+
+def test_the_driver_calls_are_those_of_cuda_h(include, tmp_path):
+    source = Path(cuda.__file__).read_text()
+    constants = re.findall(r"^([A-Z_]+) = (\d+)$", source, re.M)
+    functions = set(re.findall(r'"(cu[A-Z]\w+)"', source))
+    assert len(constants) == 5 and len(functions) > 15
+    checks = [f"CU_{name} == {value}" for name, value in constants]
+    # cuda.h renames a function to the version that programs must call.
+    checks += [f'NAME({name.removesuffix("_v2")}) == "{name}"sv' for name in functions]
+    checks += [f"sizeof(&{name})" for name in functions]
+    (tmp_path / "check.cpp").write_text(
+        "#include <cuda.h>\n#include <string_view>\nusing namespace std::literals;\n"
+        "#define QUOTE(name) #name\n#define NAME(name) QUOTE(name)\n"
+        + "".join(f"static_assert(bool({check}));\n" for check in checks)
+    )
+    nvcc(include, tmp_path / "check.cpp", "sm_80", tmp_path / "check.o", "-c")
