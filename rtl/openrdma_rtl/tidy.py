@@ -67,7 +67,7 @@ def _fold_registers(module: str) -> str:
 
 def _replicate(concatenation: re.Match[str]) -> str:
     """{ a[1], a[1:0], a[0] } becomes { {2{a[1]}}, {2{a[0]}} }."""
-    given, parts = concatenation[1].split(", "), []
+    given, parts = concatenation[1].split(", "), list[str]()
     for before, part, after in zip(["", *given], given, [*given[1:], ""], strict=False):
         pair = _SLICE.fullmatch(part)
         bits = [f"{pair[1]}[{n}]" for n in pair.group(2, 3)] if pair else []

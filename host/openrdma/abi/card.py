@@ -19,9 +19,12 @@ CONTROL_BAR = 0
 CONTROL_BAR_BYTES = 1 << 16
 DOORBELL_BAR = 2
 """The doorbell space, from offset 0."""
+DOORBELL_BRIDGE_ADDRESS = 1 << 24
+"""Where the bridge puts that BAR on the shell's bus. The control BAR is at 0."""
 
 CARD_IDENTITY = 0x4F524443  # "ORDC"
 CARD_CLOCK_KHZ = 250_000
+CARD_DATA_WIDTH = 512
 
 _BASE = 1 << ADDRESS_BITS
 

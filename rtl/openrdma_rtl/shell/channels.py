@@ -1,0 +1,33 @@
+"""AXI channels as streams."""
+
+from amaranth import Module
+
+from ..lib.bits import Expr, assign, struct
+from ..lib.stream import merge, new_stream, skid
+
+
+def _fields(bus: Expr, channel: str) -> dict[str, Expr]:
+    names = (
+        name.removeprefix(channel) for name in bus.signature.members if name.startswith(channel)
+    )
+    return {name: getattr(bus, channel + name) for name in names if name not in ("valid", "ready")}
+
+
+def offered(m: Module, bus: Expr, channel: str) -> Expr:
+    """What the other side offers on a channel, such as "aw"."""
+    fields = _fields(bus, channel)
+    o = new_stream(struct(**{name: len(port) for name, port in fields.items()}), channel)
+    m.d.comb += [*assign(o.p, **fields), o.valid.eq(getattr(bus, f"{channel}valid"))]
+    m.d.comb += getattr(bus, f"{channel}ready").eq(o.ready)
+    return o
+
+
+def offer(m: Module, i: Expr, bus: Expr, channel: str) -> None:
+    m.d.comb += [port.eq(i.p[name]) for name, port in _fields(bus, channel).items()]
+    m.d.comb += getattr(bus, f"{channel}valid").eq(i.valid)
+    m.d.comb += i.ready.eq(getattr(bus, f"{channel}ready"))
+
+
+def sliced(m: Module, name: str, i: Expr) -> Expr:
+    """Registers in both directions. Full rate, latency 1."""
+    return merge(m, f"{name}_sliced", [skid(m, f"{name}_skid", i)])

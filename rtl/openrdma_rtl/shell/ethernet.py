@@ -1,0 +1,157 @@
+"""From the core's two frame streams to a 100G MAC on each port."""
+
+from amaranth import Cat, Module, Mux, Signal
+from amaranth.lib import stream, wiring
+from amaranth.lib.wiring import In, Out
+
+from openrdma.abi.config import NicConfig
+
+from ..lib import axi
+from ..lib.bits import Expr, any_of, assign, delayed, encode, lowest, named, struct
+from ..lib.stream import link, pulses
+from .crossing import carried
+from .frames import beat, closed, new_pulses, spoiled
+from .port import INCREMENTS, MAC_DATA, Port
+
+LINK_SETTINGS = struct(enable=1, rs_fec=1, loopback=1)
+MAC_CONTROL = ("reset", "rx_restart", "rs_fec", "loopback")
+"""These change on the core's clock, and the last two only during `reset`."""
+MAC = wiring.Signature(MAC_DATA | dict.fromkeys(MAC_CONTROL, Out(1)))
+
+_PULSE_BITS = 8
+_PATIENCE_BITS = 27
+
+
+class Arbiter(wiring.Component):
+    """Whole frames, from each port in turn, with no idle cycle between them. Latency: 1 cycle."""
+
+    def __init__(self, width: int, ports: int) -> None:
+        super().__init__(
+            {
+                "i": In(stream.Signature(beat(width))).array(ports),
+                "o": Out(pulses(beat(width, port=3))),
+            }
+        )
+
+    def elaborate(self, platform: object) -> Module:
+        m = Module()
+        ports = len(self.i)
+        grant = Signal(ports, init=1)
+        waiting = named(m, "waiting", Cat(i.valid for i in self.i))
+        chosen = new_pulses(self.o.payload.shape(), "chosen")
+        beats = [Mux(grant[n], i.p.as_value(), 0) for n, i in enumerate(self.i)]
+        m.d.comb += [i.ready.eq(grant[n]) for n, i in enumerate(self.i)]
+        m.d.comb += chosen.valid.eq((waiting & grant).any())
+        m.d.comb += assign(chosen.payload, self.i[0].p.shape()(any_of(beats)), port=encode(grant))
+
+        later = named(m, "later", waiting & Cat(grant[:n].any() for n in range(ports)))
+        with m.If(waiting.any() & (~chosen.valid | chosen.payload.last)):
+            m.d.sync += grant.eq(Mux(later.any(), lowest(later), lowest(waiting)))
+        # A port pauses inside a frame only if its queue has been flushed.
+        link(m, closed(m, "merged", chosen, ~chosen.valid), self.o)
+        return m
+
+
+class Ethernet(wiring.Component):
+    """Frame queues, clock crossings, width conversion and link start-up for each port's MAC.
+
+    The streams and `port_up` and `port_full` join the core's ports of those names. `core_reset` is
+    the core's `rst`, if it can be reset alone. Hold `rst` for 8 cycles.
+
+    Throughput: a beat a cycle in each direction.
+    """
+
+    def __init__(self, config: NicConfig, patience_bits: int = _PATIENCE_BITS) -> None:
+        """A receiver without a link is restarted every `1 << patience_bits` cycles."""
+        self._width, self._patience_bits = config.data_width, patience_bits
+        super().__init__(
+            {
+                "core_reset": In(1),
+                "s_axis_tx": In(axi.tx_stream(config.data_width)),
+                "m_axis_rx": Out(axi.rx_stream(config.data_width)),
+                "port_up": Out(config.ports),
+                "port_full": Out(config.ports),
+                "settings": In(LINK_SETTINGS).array(config.ports),
+                "increments": Out(INCREMENTS).array(config.ports),
+                "mac": Out(MAC).array(config.ports),
+            }
+        )
+
+    def elaborate(self, platform: object) -> Module:
+        m = Module()
+        ports = [Port(self._width) for _ in self.mac]
+        arbiter = m.submodules.arbiter = Arbiter(self._width, len(ports))
+        for n, port in enumerate(ports):
+            m.submodules[f"port{n}"] = port
+            for name, member in MAC_DATA.items():
+                pair = getattr(self.mac[n], name), getattr(port.mac, name)
+                sink, source = pair if member.flow == Out else reversed(pair)
+                m.d.comb += sink.eq(source)
+            link(m, port.rx, arbiter.i[n])
+            self._manage(m, n, port)
+        self._transmit(m, ports)
+        self._receive(m, arbiter.o)
+        return m
+
+    def _manage(self, m: Module, n: int, port: Port) -> None:
+        """A change of settings resets the MAC."""
+        mac, wanted = self.mac[n], self.settings[n]
+        applied = Signal(LINK_SETTINGS, name=f"applied{n}")
+        elapsed = Signal(self._patience_bits, name=f"elapsed{n}")
+        resetting = Signal(init=1, name=f"resetting{n}")
+        restarting = Signal(name=f"restarting{n}")
+        changed = (wanted.as_value() != applied.as_value()) | ~wanted.enable
+        aligned = carried(m, f"aligned{n}", port.aligned)
+        m.d.sync += [applied.eq(wanted), elapsed.eq(Mux(aligned & ~resetting, 0, elapsed + 1))]
+        with m.If(elapsed[_PULSE_BITS]):
+            m.d.sync += resetting.eq(0)
+        with m.If(changed):
+            m.d.sync += [resetting.eq(1), elapsed.eq(0)]
+        # The transceivers do not always lock to a signal that comes after their reset.
+        m.d.sync += restarting.eq(elapsed[_PULSE_BITS:].all())
+
+        control = Cat(resetting, restarting, applied.rs_fec, applied.loopback)
+        m.d.comb += [
+            Cat(getattr(mac, name) for name in MAC_CONTROL).eq(carried(m, f"control{n}", control)),
+            port.restart.eq(mac.reset),
+            self.increments[n].eq(carried(m, f"increments{n}", port.increments)),
+            self.port_full[n].eq(carried(m, f"full{n}", port.full)),
+        ]
+        m.d.sync += self.port_up[n].eq(carried(m, f"up{n}", port.up) & ~resetting & ~changed)
+
+    def _transmit(self, m: Module, ports: list[Port]) -> None:
+        bus, given = self.s_axis_tx, new_pulses(beat(self._width, port=3), "given")
+        room = delayed(m, "room", Cat(port.room for port in ports).all())
+        m.d.comb += bus.tready.eq(carried(m, "room", room))
+        m.d.comb += given.valid.eq(bus.tvalid & bus.tready)
+        m.d.comb += assign(
+            given.payload,
+            data=bus.tdata,
+            keep=bus.tkeep,
+            last=bus.tlast,
+            bad=bus.tuser,
+            port=bus.tdest,
+        )
+        far = _carry(m, "tx", closed(m, "sent", given, self.core_reset))
+        for n, port in enumerate(ports):
+            m.d.comb += port.tx.valid.eq(far.valid & (far.payload.port == n))
+            m.d.comb += assign(port.tx.payload, far.payload)
+
+    def _receive(self, m: Module, merged: Expr) -> None:
+        bus, near = self.m_axis_rx, spoiled(m, "received", _carry(m, "rx", merged), self.core_reset)
+        given = near.payload
+        m.d.comb += [
+            bus.tvalid.eq(near.valid),
+            bus.tdata.eq(given.data),
+            bus.tkeep.eq(given.keep),
+            bus.tlast.eq(given.last),
+            bus.tuser.eq(given.bad),
+            bus.tid.eq(given.port),
+        ]
+
+
+def _carry(m: Module, name: str, i: Expr) -> Expr:
+    o = new_pulses(i.payload.shape(), name)
+    m.d.comb += o.valid.eq(carried(m, f"{name}_valid", i.valid))
+    m.d.comb += o.payload.eq(carried(m, f"{name}_beat", i.payload))
+    return o
