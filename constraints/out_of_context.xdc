@@ -1,6 +1,7 @@
-# The core alone, at its default simulated clock of 250 MHz. No vendor tool has run this.
-create_clock -name clk -period 4.000 [get_ports clk]
+# The core or one block alone. `openrdma generate` sets the period from nic.clock_mhz.
+set period 4.000
+create_clock -name clk -period $period [get_ports clk]
 
 # A quarter of the period is left to whatever drives each input or takes each output.
-set_input_delay -clock clk 1.000 [get_ports -filter {DIRECTION == IN && NAME != clk}]
-set_output_delay -clock clk 1.000 [all_outputs]
+set_input_delay -clock clk [expr {$period / 4}] [get_ports -filter {DIRECTION == IN && NAME != clk}]
+set_output_delay -clock clk [expr {$period / 4}] [all_outputs]
