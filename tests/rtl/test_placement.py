@@ -122,7 +122,7 @@ async def every_pair_of_lanes_runs_at_full_rate(dut):
     # A payload starts 2 bytes into a word of its frame.
     pairs = [(start, lane) for start in range(2, rig.width, 4) for lane in range(rig.width)]
     for start, lane in pairs:
-        rig.act(ActionKind.WRITE, 0, lane, rig.rng.randint(1, 2 * rig.width), start)
+        rig.act(ActionKind.WRITE, 0, lane, rig.width + rig.rng.randint(1, rig.width), start)
     await rig.check()
     cycles = rig.beats.cycles
-    assert cycles[-1] - cycles[0] < len(cycles) + len(pairs)
+    assert cycles[-1] - cycles[0] == len(cycles) - 1

@@ -6,10 +6,10 @@ from amaranth.lib.wiring import In, Out
 
 from .bits import Expr, assign, below, choose, log2, spread, struct
 from .pipeline import Pipeline
-from .ram import mirror, updates
+from .ram import Ram, updates
 from .stream import fired, new_stream, pulses
 
-IN_FLIGHT = 7
+IN_FLIGHT = 6
 _POSITION = 13
 
 
@@ -18,15 +18,17 @@ class Mover(wiring.Component):
 
     It starts a beat only while there is `room`, and gives it within IN_FLIGHT cycles.
 
-    Throughput: a beat a cycle. A job whose first beat needs two beats of
-    the buffer costs a cycle more, unless it `follows` on from the job before. A job that is `empty`
-    gives no beats. `done` pulses with a job's `note` once its part of the buffer may be reused.
+    A buffer is two banks, of even and of odd beats, so both beats that an output beat is cut from
+    are read at once. A job that is `empty` gives no beats. `done` pulses with a job's `note` once
+    its part of the buffer may be reused.
+
+    Throughput: a beat a cycle, and a cycle for an empty job.
     """
 
     def __init__(self, width: int, depths: list[int], note: data.StructLayout) -> None:
         self._lanes = width // 8
         self._depths = depths
-        job = struct(buffer=1, start=28, lead=8, size=13, trail=3, follows=1, empty=1, note=note)
+        job = struct(buffer=1, start=28, lead=8, size=13, trail=3, empty=1, note=note)
         beat = struct(data=width, keep=self._lanes, number=8, last=1, note=note)
         super().__init__(
             {
@@ -46,12 +48,11 @@ class Mover(wiring.Component):
     def _plan(self, m: Module) -> Expr:
         lane, job = log2(self._lanes), self.i.p
         address = log2(max(self._depths))
-        # Output beat n is made of buffer beats `address + n` and the one before it.
-        origin = job.start - job.lead - 1
+        # Output beat n is made of buffer beat `address + n` and the one after it.
+        origin = job.start - job.lead
         plan = {
-            "address": (origin[lane:] + 1)[:address],
-            "shift": (job.start - job.lead)[:lane],
-            "prime": ~job.follows & (job.lead[lane:] == 0) & (job.start[:lane] > job.lead[:lane]),
+            "address": origin[lane:][:address],
+            "shift": origin[:lane],
             "end": (job.lead + job.size)[:_POSITION],
             "final": (job.lead + job.size + job.trail - 1)[lane:_POSITION],
         }
@@ -66,20 +67,16 @@ class Mover(wiring.Component):
 
     def _sequence(self, m: Module, plans: Expr) -> Expr:
         plan = plans.p
-        step = struct(plan=plan.shape(), address=len(plan.address), number=8, prime=1, last=1)
-        o = pulses(step).create(path=("step",))
+        o = pulses(struct(plan=plan.shape(), number=8, last=1)).create(path=("step",))
         number = Signal(len(plan.final))
-        primed = Signal()
-        prime = plan.prime & ~primed
-        last = ~prime & (number == plan.final)
+        last = number == plan.final
         m.d.comb += [
             o.valid.eq(plans.valid & ~plan.job.empty & self.room),
-            *assign(o.payload, plan=plan, number=number, prime=prime, last=last),
-            o.payload.address.eq(plan.address + Mux(prime, -1, number)),
+            *assign(o.payload, plan=plan, number=number, last=last),
             plans.ready.eq(plan.job.empty | (self.room & last)),
         ]
         with m.If(o.valid):
-            m.d.sync += [primed.eq(~last), number.eq(Mux(last | prime, 0, number + 1))]
+            m.d.sync += number.eq(Mux(last, 0, number + 1))
         m.d.sync += [self.done.valid.eq(fired(plans)), self.done.payload.eq(plan.job.note)]
         return o
 
@@ -88,10 +85,13 @@ class Mover(wiring.Component):
         step, plan = steps.payload, steps.payload.plan
         p = Pipeline(m, steps)
         p.note, p.buffer, p.shift = plan.job.note, plan.job.buffer, plan.shift
-        p.number, p.prime, p.last = step.number, step.prime, step.last
+        p.number, p.last = step.number, step.last
         p.lead, p.end = plan.job.lead, plan.end
-        for n, depth in enumerate(self._depths):
-            p.read(f"beat{n}", mirror(m, f"buffer{n}", self.writes[n], depth), step.address)
+        p.address = (plan.address + p.number)[: len(plan.address)]
+        p.from_odd = below(p.shift, lanes) ^ p.address[0].replicate(lanes)
+        for n in range(len(self._depths)):
+            p.read(f"even{n}", self._bank(m, n, 0), (p.address + 1)[1:])
+            p.read(f"odd{n}", self._bank(m, n, 1), p.address[1:])
         p.step()
 
         def before(position: Expr) -> Expr:
@@ -99,21 +99,24 @@ class Mover(wiring.Component):
             beat = position[lane:]
             return Cat(Mux(beat == p.number, position[:lane], 0), beat > p.number)
 
-        p.data = choose(p.buffer, [getattr(p, f"beat{n}") for n in range(len(self._depths))])
+        even, odd = (
+            choose(p.buffer, [getattr(p, f"{bank}{n}") for n in range(len(self._depths))])
+            for bank in ("even", "odd")
+        )
+        from_odd = spread(p.from_odd)
+        p.data = odd & from_odd | even & ~from_odd
         p.low, p.high = before(p.lead), before(p.end)
-        p.split = (-p.shift)[:lane]
         p.step()
         p.keep = below(p.high, lanes) & ~below(p.low, lanes)
-        p.older = below(p.split, lanes)
         p.rotate("data", "shift", 8)
-
-        previous = Signal.like(p.data, reset_less=True)
-        with m.If(p.moves):
-            m.d.sync += previous.eq(p.data)
-        older = spread(p.older)
-        p.data = (previous & older | p.data & ~older) & spread(p.keep)
-        p.step(keep=~p.prime)
+        p.data = p.data & spread(p.keep)
         m.d.comb += assign(
             self.o.payload, data=p.data, keep=p.keep, number=p.number, last=p.last, note=p.note
         )
         p.finish(self.o)
+
+    def _bank(self, m: Module, buffer: int, parity: int) -> Ram:
+        write = self.writes[buffer]
+        ram = Ram(m, f"buffer{buffer}_bank{parity}", 8 * self._lanes, self._depths[buffer] // 2)
+        ram.write(write.index[1:], write.entry, write.valid & (write.index[0] == parity))
+        return ram

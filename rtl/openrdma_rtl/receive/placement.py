@@ -30,7 +30,7 @@ def write_beat(config: NicConfig) -> data.StructLayout:
 class Placement(wiring.Component):
     """Turns each WRITE into bursts, and passes a record of every burst or other action to commit.
 
-    Throughput: a beat a cycle, and at most a cycle more for each packet. Latency: 10 cycles.
+    Throughput: a beat a cycle, and a cycle for each other action. Latency: 9 cycles.
     """
 
     def __init__(self, config: NicConfig) -> None:
@@ -92,7 +92,7 @@ class Placement(wiring.Component):
         config = self._config
         p = Pipeline(m, bursts)
         p.burst = bursts.p
-        # The second burst carries on from the first's data, so it fails with it.
+        # Once a packet's first burst has failed, its second is not written either.
         first_gone = Signal()
         p.gone = p.burst.size.any() & (~p.burst.mapped | (~p.burst.first & first_gone))
         with m.If(fired(bursts)):
@@ -108,7 +108,6 @@ class Placement(wiring.Component):
             start=p.start,
             lead=burst.address[: log2(config.beat_bytes)],
             size=burst.size,
-            follows=~burst.first,
             empty=~p.issued,
         )
         m.d.comb += assign(

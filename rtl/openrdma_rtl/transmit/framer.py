@@ -33,7 +33,7 @@ class Framer(wiring.Component):
 
     The shortest MRC frame is 62 bytes, so none needs padding.
 
-    Throughput: a beat a cycle. Latency: 20 cycles at 512 bits.
+    Throughput: a beat a cycle. Latency: 19 cycles at 512 bits.
     """
 
     def __init__(self, config: NicConfig) -> None:
