@@ -2,6 +2,7 @@
 
 from openrdma.abi.causes import Cause
 from openrdma.abi.records import AxiId
+from openrdma.abi.tables import WINDOW_WORD
 
 from ..codec import Packet
 from ..commit import Commit
@@ -13,7 +14,7 @@ from ..translation import locate
 from ..work import Ack, Completion, Place, Store
 from .reporter import Reporter
 from .sender import Sender
-from .timing import ANSWER_CYCLES, Bus
+from .timing import ANSWER_CYCLES, BITMAP_CYCLES, FILL_CYCLES, WORD_CYCLES, Bus
 
 
 class Receiver:
@@ -70,6 +71,8 @@ class Receiver:
         self.sender.consider(qp)
 
     def _request(self, qp: Qp, packet: Packet) -> None:
+        window = qp.responder.window
+        hole = window.cack + 1
         if qp.error:
             response = qp.responder.request_in_error(qp.error, self.reporter.ticks())
         else:
@@ -82,7 +85,11 @@ class Receiver:
             self.egress.reply(qp, response.reply)
         self.reporter.stop(qp, response.cause)
         answers = bool(response.reply) + sum(not isinstance(it, Place) for it in response.work)
-        self.turns.occupy(0, ANSWER_CYCLES * answers)
+        cycles = ANSWER_CYCLES * answers + BITMAP_CYCLES * bool(response.reply and window.held)
+        if window.cack > hole:
+            words = (window.cack + 1) // WINDOW_WORD - hole // WINDOW_WORD
+            cycles += FILL_CYCLES + WORD_CYCLES * words
+        self.turns.occupy(0, cycles)
         for work in response.work:
             self.commit.add(qp, work)
 

@@ -10,9 +10,9 @@ from openrdma.abi.records import TICK_NS
 from openrdma.abi.registers import TICK_STEP
 
 DOORBELL_TO_READ = 19
-READ_TO_FRAME = 36
+READ_TO_FRAME = 35
 """From the last beat of read data, or the scheduling of a packet without any, to its frame."""
-FRAME_TO_WRITE = 44
+FRAME_TO_WRITE = 42
 """From a frame's last beat in to its first beat of write data, or to its effect on a QP."""
 RESPONSE_CYCLES = 10
 """From a write's response to the flag or ACK that waited for it."""
@@ -20,6 +20,12 @@ PACKET_CYCLES = 3
 """The least between two packets in one direction."""
 ANSWER_CYCLES = 1
 """What each SACK, NACK, ACK or flag that a packet draws adds to that."""
+BITMAP_CYCLES = 4
+"""More for a SACK while there is a hole."""
+FILL_CYCLES = 3
+"""More for a packet that fills a hole."""
+WORD_CYCLES = 5
+"""More for each further word of the window that cack then passes."""
 REGISTER_CYCLES = 4
 
 TICK_PS = 1000 * TICK_NS
