@@ -25,7 +25,7 @@ class Board:
     port_queue_bytes: int = 32768
     """No frame is begun (`tready` is low) while this much waits at its port."""
     stall: float = 0.0
-    """The chance that each channel of each bus pauses in a cycle."""
+    """The chance that each channel of each bus pauses in a cycle; for RX, a quarter of it."""
     seed: int = 1
 
     @property

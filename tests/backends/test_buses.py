@@ -127,7 +127,7 @@ def test_a_reset_drops_what_was_on_the_way(start):
     s = start()
     s.play([s.burst("ar", 0, 1), *s.write(1, 0, b"a"), s.burst("aw", 0, 2), s.w(1, False)])
     s.nic.receive(s.now, 0, noise(4000), False)
-    s.backend.reset(s.now + 5 * CYCLE, 1)
+    s.nic.reset(s.now + 5 * CYCLE)
     s.run(20)
     s.nic.read_done(s.now, noise(s.width), False)
     s.nic.write_done(s.now, 1, False)
@@ -197,8 +197,8 @@ def test_stalls_reach_every_bus(start):
     s = start(stall=0.5)
     for _ in range(10):
         s.nic.receive(s.now, 0, noise(4 * s.width), False)
-    s.run(50)
-    assert 10 < s.backend.bus_cycles(1)["rx"].busy < 40
+    s.run(41)
+    assert 20 < s.backend.bus_cycles(1)["rx"].busy < 40
     for n in range(12):
         s.play([s.burst("ar", 0, 1), *s.write(1, 0, b"a"), *s.frame(noise(60))])
         s.nic.read_register(s.now, 4 * n)

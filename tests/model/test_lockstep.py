@@ -6,6 +6,7 @@ import pytest
 
 from openrdma.abi import token
 from openrdma.abi.records import EVENT, PACKET, AxiId
+from openrdma.abi.registers import COUNTERS
 from openrdma.abi.token import STATUS_LINE
 from openrdma_sim.lockstep import LockStep, Mismatch, Unsupported
 from openrdma_sim.model import ModelBackend
@@ -70,7 +71,7 @@ def flip(value):
     return value ^ 1 if isinstance(value, int) else bytes([value[0] ^ 1]) + value[1:]
 
 
-def exercise(make):
+def exercise(make, finish=True):
     rig = Rig(make)
     rig.lose({2})
     rig.a.ring(token.put_signal(0, 0, 5000))
@@ -79,7 +80,8 @@ def exercise(make):
     rig.run(10)
     rig.a.command(**rig.a.log(2))
     rig.run(30)
-    rig.backend.finish()
+    if finish:
+        rig.backend.finish()
     return rig
 
 
@@ -88,6 +90,7 @@ def test_a_true_nic_passes_with_every_output_compared():
     assert rig.backend.checked == {
         "frames": len(rig.a.frames + rig.b.frames),
         "writes": len(rig.a.writes + rig.b.writes),
+        "counters": 2,
     }
 
 
@@ -154,11 +157,37 @@ def test_send_past_a_shut_window():
 
 
 def test_resend_of_a_packet_acknowledged_long_ago():
-    rig = exercise(partial(LockStep, ModelBackend))
+    rig = exercise(partial(LockStep, ModelBackend), finish=False)
     rig.backend.inner.nics[0].node.qp(1).wants = lambda _: True
     rig.a.command(**rig.a.log(2))
     with pytest.raises(Mismatch, match="no command that asks for it"):
         rig.run(5)
+
+
+@pytest.mark.parametrize("name", sorted(COUNTERS.keys() - {"rx_overruns", "events_dropped"}))
+def test_a_counter_that_is_one_too_high(name):
+    rig = exercise(partial(LockStep, ModelBackend), finish=False)
+    rig.backend.inner.nics[0].node.counters[name] += 1
+    with pytest.raises(Mismatch, match="counter"):
+        rig.backend.finish()
+
+
+def test_a_sprayer_that_passes_over_a_good_ev():
+    rig = Rig(partial(LockStep, ModelBackend))
+    rig.run(15)
+    rig.backend.inner.nics[0].sender.egress.sprayer.skipped[0].add(2)
+    rig.a.ring(token.put(0, 0, 5000))
+    with pytest.raises(Mismatch, match="EV index after 1: the model has 2 before it, the NIC 3"):
+        rig.run(5)
+
+
+def test_an_output_that_is_owed_only_since_the_last_moment():
+    rig = Rig(without(Opcode.ACK))
+    rig.a.ring(token.put(0, 0, 8))
+    while not rig.b.frames:
+        rig.run(0.5)
+    with pytest.raises(Mismatch, match="ACK: the model has owed"):
+        rig.backend.finish()
 
 
 def test_overruns_are_named_as_unsupported():

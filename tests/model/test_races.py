@@ -111,5 +111,5 @@ def test_a_qp_is_reused_with_its_old_packets_on_the_wire():
     rig.settle()
     rig.a.ring(token.put_signal(0, 0, 3000))
     rig.run(90)
-    rig.backend.finish()
     assert (rig.b.flag(), rig.b.count("rx_duplicates") > 100) == (1, True)
+    rig.backend.finish()

@@ -102,8 +102,9 @@ def play(make, frames, ordered):
         for number, frame in enumerate(frames):
             rig.a.inject(frame, rig.now + number * US // 5)
         rig.run(len(frames) / 5 + 30)
+        counted = {name: rig.a.count(name) for name in COMPARED}
         getattr(rig.backend, "finish", lambda: None)()
-        return {name: rig.a.count(name) for name in COMPARED}
+        return counted
     finally:
         rig.backend.close()
 

@@ -8,6 +8,7 @@ from openrdma.abi import token
 from openrdma.abi.causes import Cause
 from openrdma.abi.records import EVENT, AxiId, EventKind
 from openrdma.abi.registers import EVENT_BASE
+from openrdma.abi.wire import Opcode
 from openrdma.verbs import QpAttributes
 from openrdma_sim.checkers import BrokenPromise, Promise
 from openrdma_sim.checkers.watchdog import NoProgress
@@ -17,6 +18,7 @@ from openrdma_sim.world.kernel import US
 from openrdma_sim.world.settings import Fault
 
 DATA = bytes(range(251)) * 40
+SHORT_PUT = token.put(0, 0, 1)
 
 
 class Pair:
@@ -85,6 +87,45 @@ def test_fetching_anything_but_payload(pair):
 def test_sending_to_another_address_than_the_token_gave(pair):
     alter_writes(pair.a, lambda frame, headers: flip_bit(frame, 8 * (headers.bth + 27)))
     pair.breaks(Promise.ONE_STORE, "its token asks for")
+
+
+def test_reading_unmapped_memory(pair):
+    pair.a.memory.free(pair.source)
+    pair.breaks(Promise.ONE_STORE, "unmapped or across 4 KiB")
+
+
+def test_sending_a_packet_that_no_token_asked_for(pair):
+    pair.a.nic.doorbell(pair.cluster.kernel.now, pair.doorbell, SHORT_PUT.to_bytes(8, "little"))
+    pair.breaks(Promise.ONE_STORE, "no token asked for PSN 1", SHORT_PUT)
+
+
+def test_acknowledging_a_packet_that_is_not_in_memory(pair):
+    def eager(transmit, time, port, frame):
+        is_ack = (headers := peek(frame)).opcode == Opcode.ACK
+        transmit(time, port, flip_bit(frame, 8 * (headers.bth + 10)) if is_ack else frame)
+
+    tamper(pair.b, "transmit", eager)
+    pair.breaks(Promise.FLAG_AFTER_DATA, "acknowledged PSN 2.. with only")
+
+
+def test_writing_after_a_fence_has_released_the_memory(pair):
+    def hasty(write, time, axi_id, address, data):
+        if axi_id == AxiId.PAYLOAD:
+            held.append((axi_id, address, data))
+            pair.cluster.kernel.at(time + US, pair.b.nic.write_done, time + US, axi_id, False)
+        else:
+            write(time, axi_id, address, data)
+
+    held = []
+    tamper(pair.b, "dma_write", hasty)
+    tamper(pair.b, "transmit", lambda *_: None)
+    pair.a.gpu.store(pair.doorbell, SHORT_PUT.to_bytes(8, "little"))
+    pair.cluster.run_for(10)
+    pair.b.driver.deregister(pair.b.regions[pair.target])
+    pair.b.bus.nic = Mock(wraps=pair.b.nic, write_done=Mock())
+    pair.b.bus.dma_write(pair.cluster.kernel.now, *held[0])
+    with pytest.raises(BrokenPromise, match="after its release"):
+        pair.cluster.run_for(2)
 
 
 def test_storing_a_flag_without_waiting_for_the_payloads_response(pair):
@@ -185,5 +226,5 @@ def test_ignoring_a_failed_read(pair):
 def test_the_watchdog_ends_a_run_that_hangs(pair):
     pair.cluster.add_fault(Fault(kind="pause", node=0))
     pair.cluster.fabric.configure(loss=1)
-    with pytest.raises(NoProgress):
+    with pytest.raises(NoProgress, match="no progress for 200 us"):
         pair.transfer(patience_us=200)

@@ -111,7 +111,7 @@ class Tap:
         self.frames, self.packets, self.times_ns, self.ports = [], [], [], []
         self.others = []
         """Frames that are not MRC packets."""
-        node.tx_taps.append(self._take)
+        node.tx_taps.append(self.take)
 
     def of(self, *opcodes):
         return [packet for packet in self.packets if packet.bth.opcode in opcodes]
@@ -124,7 +124,7 @@ class Tap:
     def resent(self):
         return [packet for packet in self.of(*WRITES) if packet.bth.rtx]
 
-    def _take(self, time, port, frame):
+    def take(self, time, port, frame):
         try:
             self.packets.append(decode(frame))
         except DecodeError:

@@ -56,6 +56,12 @@ class Peer:
         self.rng = Random(size)
         cluster.flush()
 
+    def close(self):
+        self.node.tx_taps.remove(self.tap.take)
+        self.node.driver.destroy_qp(self.qp)
+        self.node.release(self.memory)
+        self.node.release(self.flags)
+
     def packet(self, opcode, n=0, *, ar=0, rtx=0, **headers):
         own = self.node.addresses
         if self.envelope == Envelope.IPV4:

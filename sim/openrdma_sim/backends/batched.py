@@ -75,6 +75,14 @@ class _Inputs:
     def set_port_up(self, time: int, mask: int) -> None:
         self._send(Kind.PORT_UP, time, 0, mask & (1 << self._config.ports) - 1, False)
 
+    def reset(self, time: int) -> None:
+        """Pulses `rst`.
+
+        Beats on the way are lost, and a register access on the way is answered with an error.
+        Go on answering earlier DMA bursts: the answers are dropped.
+        """
+        self._send(Kind.RESET, time, 0, 0, False)
+
     def _send(
         self, kind: Kind, time: int, address: int, value: int, error: bool, data: bytes = b""
     ) -> None:
@@ -113,15 +121,6 @@ class BatchedBackend(ABC):
         self._batch.clear()
         self.cycles = max(self.cycles, -(-until // self._cycle_ps))
         self._deliver(self._run(batch))
-
-    def reset(self, time: int, node: int) -> None:
-        """Pulses `rst` of one NIC.
-
-        Beats on the way are lost, and a register access on the way is answered with an error.
-        Go on answering that NIC's earlier DMA bursts: the answers are dropped.
-        """
-        _check("node", node, len(self._nics))
-        self._batch.append(Message(Kind.RESET, node, time).encode())
 
     def bus_cycles(self, node: int) -> dict[str, BusCycles]:
         """Counts since time 0 for each channel, named as in `messages.BUSES`."""

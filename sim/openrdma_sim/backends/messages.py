@@ -8,6 +8,8 @@ from typing import NamedTuple
 RESET_CYCLES = 4
 MIN_FRAME = 60
 PAGE = 4096
+RX_STALL_SHARE = 0.25
+"""RX pauses less often than the other buses, so that their stalls still back frames up."""
 DOORBELL_RESPONSES = 8
 """Under stalls, the host leaves up to this many of the doorbell's responses waiting."""
 

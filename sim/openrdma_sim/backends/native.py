@@ -12,6 +12,7 @@ from openrdma.abi.config import NicConfig
 
 from ..ports import WIRE_OVERHEAD, Board, NicOutputs, Window
 from ..tools import verilate
+from ..tools.cache import digest
 from ..tools.design import NIC, Design
 from . import messages
 from . import waves as gtkwave
@@ -85,8 +86,17 @@ class NativeBackend(BatchedBackend):
         return ctypes.string_at(self._answer, size) if size else b""
 
     def _stop(self) -> None:
-        file = self._coverage and os.fsencode(Path(self._coverage) / f"{uuid.uuid4().hex}.dat")
-        self._library.openrdma_close(self._cluster, file or None)
+        file = None
+        if self._coverage:
+            folder = coverage_folder(Path(self._coverage))
+            folder.mkdir(parents=True, exist_ok=True)
+            file = os.fsencode(folder / f"{uuid.uuid4().hex}.dat")
+        self._library.openrdma_close(self._cluster, file)
+
+
+def coverage_folder(root: Path) -> Path:
+    """Counts of one Verilog text mean nothing for another."""
+    return root / digest(files=[Design().verilog()])
 
 
 def build(design: Design, *, waves: bool, coverage: bool = False) -> Path:
@@ -109,6 +119,7 @@ constexpr const char* kBusNames[] = {{ {", ".join(f'"{bus}"' for bus in messages
 constexpr unsigned kResetCycles = {messages.RESET_CYCLES};
 constexpr unsigned kMinFrame = {messages.MIN_FRAME};
 constexpr unsigned kDoorbellResponses = {messages.DOORBELL_RESPONSES};
+constexpr double kRxStallShare = {messages.RX_STALL_SHARE};
 constexpr unsigned kPage = {messages.PAGE};
 constexpr unsigned kWireOverhead = {WIRE_OVERHEAD};
 """

@@ -10,6 +10,8 @@ from openrdma.abi.records import PACKET
 from openrdma.abi.registers import COMMAND, FENCE, TABLE_DATA, TABLE_MORE, TABLE_WRITE, Register
 from openrdma.abi.tables import CONTEXT, HEALTH, PAGE, QP, QP_PATH, QP_START, REGION
 
+from ..model.tables import table_sizes
+
 Entry = dict[str, int]
 
 _KEPT = (QP, QP_PATH, QP_START, CONTEXT, REGION, PAGE, HEALTH)
@@ -33,6 +35,7 @@ class Tables:
         self.mapping_version = 0
         self.on_start: list[Callable[[int, Entry], None]] = []
         self.on_command: list[Callable[[Entry], None]] = []
+        self._sizes = table_sizes(config)
         self._words: dict[int, int] = {}
         self._senders: dict[tuple[bytes, int], set[int]] = defaultdict(set)
         self._data = bytearray(4 * TABLE_DATA.words)
@@ -90,7 +93,7 @@ class Tables:
         data, more = int.from_bytes(self._data, "little"), self._words.pop(TABLE_MORE.offset, 0)
         self._data = bytearray(len(self._data))
         layout = tables.TABLES[table - 1] if 0 < table <= len(tables.TABLES) else None
-        if layout in _KEPT:
+        if layout in _KEPT and index + more < self._sizes[layout]:
             for at in range(index, index + more + 1):
                 self._store(layout, at, layout.unpack(data))
 

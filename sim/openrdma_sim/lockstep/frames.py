@@ -21,6 +21,7 @@ from .mismatch import Mismatch, same, same_bytes, same_frame, within
 from .reads import Reads
 from .sends import claim, claim_probe, pair
 from .shadow import Shadow
+from .walk import Walk
 
 T = TypeVar("T")
 CLOCK_ERROR = 2
@@ -46,6 +47,7 @@ class Frames:
         queue_ps = round(8000 * shadow.board.port_queue_bytes / shadow.board.link_gbps)
         self._lag_ps = PIPELINE_PS + queue_ps
         """From the sprayer's choice to the MAC."""
+        self._walk = Walk(shadow, self._lag_ps)
 
     def check(self, port: int, frame: bytes) -> None:
         if self._check_raw(port, frame):
@@ -74,6 +76,7 @@ class Frames:
             if found and found[1] == frame and self._pinned_port(send) == port:
                 self.reads.take("raw frame", send, frame)
                 self.shadow.raw_sends.remove(send)
+                self.shadow.counts["tx_raw"] += 1
                 return True
         return False
 
@@ -193,12 +196,17 @@ class Frames:
             for ev in self._legal_evs(path, port, packet.ev) if pinned is None else [pinned]:
                 entry, stamp = ev_entry(shadow.tables, path, ev), packet.timestamp
                 built.append(build_frame(body, shadow.settings, life.qp.attrs, path, entry, stamp))
-                good += [ev] * (built[-1] == seen.frame)
+                if built[-1] == seen.frame and ev not in good:
+                    good.append(ev)
+                    taken = path
         if not built:
             chosen = f"entropy {packet.ev:#x} on port {port}"
             raise Mismatch(f"{what} EV", "a usable EV of a port in port_mask", chosen)
         if not good:
             same_frame(what, built[0], seen.frame)
+        shadow.counts[body.counter] += 1
+        if pinned is None:
+            self._walk.took(what, taken, self._sprayer.evs(taken, port), good)
         return good
 
     def _legal_evs(self, path: Entry, port: int, entropy: int) -> list[int]:

@@ -1,6 +1,6 @@
 """Stands between one NIC and the world, and replays what passes to the shadow model."""
 
-from collections import defaultdict, deque
+from collections import Counter, defaultdict, deque
 from collections.abc import Callable
 from heapq import heappop, heappush
 from itertools import count
@@ -34,7 +34,7 @@ class Monitor:
 
     def __init__(self, config: NicConfig, board: Board, world: NicOutputs) -> None:
         self.world: NicOutputs | None = world
-        """None once the run has failed."""
+        """None once the run has ended."""
         self.shadow = Shadow(config, board)
         self._reads, self._stores = Reads(self.shadow), Stores(self.shadow)
         self._frames = Frames(self.shadow, self._reads)
@@ -43,12 +43,17 @@ class Monitor:
         self._channel_time: dict[str, int] = defaultdict(int)
         self.outputs: deque[tuple[int, _Call]] = deque()
         self.accesses: deque[tuple[int, int | None]] = deque()
-        self.last_answer = 0
+        self.answers: dict[int, int] = {}
+        """The latest for each register."""
+        self.active_until = 0
+        self._open_reads: deque[int] = deque()
+        self._open_writes: Counter[int] = Counter()
         self._responses: dict[int, deque[Done]] = {axi_id: deque() for axi_id in AxiId}
         self.checked: dict[str, int] = defaultdict(int)
 
     def _input(self, channel: str, time: int, action: Callable[..., None], *arguments: Any) -> None:
         time = self._channel_time[channel] = max(time, self._channel_time[channel])
+        self.active_until = max(self.active_until, time)
         heappush(self._inputs, (time, next(self._order), (action, arguments)))
 
     def doorbell(self, time: int, offset: int, data: bytes) -> None:
@@ -68,10 +73,12 @@ class Monitor:
         self.nic.receive(time, port, frame, bad)
 
     def read_done(self, time: int, data: bytes, error: bool) -> None:
+        self._open_reads.popleft()
         self._input("r", time, self._reads.answered, data, error)
         self.nic.read_done(time, data, error)
 
     def write_done(self, time: int, axi_id: int, error: bool) -> None:
+        self._open_writes[axi_id] -= 1
         self._input("b", time, self._respond, axi_id, error)
         self.nic.write_done(time, axi_id, error)
 
@@ -88,17 +95,19 @@ class Monitor:
             self.world.transmit(time, port, frame)
 
     def dma_read(self, time: int, address: int, size: int) -> None:
+        self._open_reads.append(size)
         self.outputs.append((time, (self._reads.issued, (address, size))))
         if self.world:
             self.world.dma_read(time, address, size)
 
     def dma_write(self, time: int, axi_id: int, address: int, data: bytes) -> None:
+        self._open_writes[axi_id] += 1
         self.outputs.append((time, (self._check_write, (axi_id, address, data))))
         if self.world:
             self.world.dma_write(time, axi_id, address, data)
 
     def register_done(self, time: int, value: int, error: bool) -> None:
-        self.last_answer = value
+        self.answers[self.accesses[0][0]] = value
         self.outputs.append((time, (self._check_access, (*self.accesses.popleft(), value, error))))
         if self.world:
             self.world.register_done(time, value, error)
@@ -107,6 +116,7 @@ class Monitor:
         """Checks each output against the inputs that came no later."""
         # A frame's time is its start on the wire. It left the core before any later output did.
         times, limit = [], until
+        self.active_until = max(self.active_until, *(time for time, _ in self.outputs))
         for time, _ in reversed(self.outputs):
             limit = min(limit, time)
             times.append(limit)
@@ -114,6 +124,13 @@ class Monitor:
             _, (action, arguments) = self.outputs.popleft()
             self._feed(time)
             action(*arguments)
+
+    def answer_dma(self, now: int) -> None:
+        """In place of the world."""
+        while self._open_reads:
+            self.read_done(now, bytes(self._open_reads[0]), False)
+        for axi_id in list(self._open_writes.elements()):
+            self.write_done(now, axi_id, False)
 
     def finish(self, now: int, deadline: int) -> None:
         self._feed(now)
@@ -143,6 +160,7 @@ class Monitor:
         self._responses[axi_id].append(done)
 
     def _respond(self, axi_id: int, error: bool) -> None:
+        self.shadow.counts["dma_errors"] += error
         if done := self._responses[axi_id].popleft():
             done(error)
 

@@ -40,6 +40,7 @@ class Reads:
             read.data = data
             return
         self.failed = True
+        self.shadow.counts["dma_errors"] += 1
         owners = [
             life
             for life in self.shadow.lives.values()
@@ -95,7 +96,7 @@ class Reads:
     def discard(self, read: Read) -> None:
         """A packet is dropped after its fetch only if its QP or its port has gone."""
         shadow = self.shadow
-        stopped = shadow.qp_ended or any(life.possible for life in shadow.lives.values())
+        stopped = shadow.ended_at is not None or any(it.possible for it in shadow.lives.values())
         ports = range(shadow.config.ports)
         if not (stopped or self.failed or any(shadow.was_down(1 << n, 0) for n in ports)):
             raise Mismatch("read that no frame used", "none", _show([(read.address, read.size)]))

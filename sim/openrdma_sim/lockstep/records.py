@@ -75,6 +75,7 @@ def _check_event(shadow: Shadow, address: int, event: dict[str, int]) -> None:
     rings = shadow.node.rings
     if rings.events.room <= 0:
         raise Mismatch("event", "a full ring", event)
+    shadow.counts["events"] += 1
     same("event address", rings.event_address(), address)
     same("event.sequence", rings.events.produced, event["sequence"])
     if event["kind"] == EventKind.STRAY_TOKEN:

@@ -1,6 +1,6 @@
 """The shadow model's inputs: it is told all that the NIC is told, as early as the NIC can be."""
 
-from collections import defaultdict, deque
+from collections import Counter, defaultdict, deque
 from copy import copy
 
 from openrdma.abi import registers
@@ -20,6 +20,7 @@ from ..model.parser import Drop, is_for_host, parse
 from ..model.qp import Qp, stop_cause
 from ..model.registers import Command, TableWrite
 from ..model.responder import NAK_INTERVAL
+from ..model.sprayer import skipped_ev
 from ..model.tables import Entry
 from ..model.timed.sender import COMMAND_QUEUE
 from ..model.timed.timing import TICK_PS, TickClock
@@ -54,7 +55,12 @@ class Shadow:
         self.sent_at = 0
         """When the NIC last sent a request."""
         self.completions_pending = 0
-        self.commands_overflowed = self.qp_ended = False
+        self.commands_overflowed = False
+        self.ended_at: int | None = None
+        """When a QP last went to RESET."""
+        self.counts: Counter[str] = Counter()
+        self.skips: Counter[tuple[int, int]] = Counter()
+        """By profile and EV index: how often the sprayer may yet pass over it."""
 
     def was_down(self, ports: int, since: int) -> bool:
         """Whether, of a mask of ports, none may have been up for something begun at a time."""
@@ -98,7 +104,7 @@ class Shadow:
         if self.node.qp(index).alive:
             self._life(self.node.qp(index)).end()
             self.node.write_table(TableWrite(abi.QP_START, range(index, index + 1), 0))
-            self.qp_ended = True
+            self.ended_at = self.now
 
     def _life(self, qp: Qp) -> Life:
         if qp.index not in self.lives or self.lives[qp.index].qp is not qp:
@@ -120,15 +126,19 @@ class Shadow:
         qp, context = self.node.token_qp(ring), self.tables.contexts[ring.context]
         self.rung.add(ring.context)
         if qp is None:
+            self.counts["tokens_stray"] += 1
             return self.stray.add(ring.context)
         life = self._life(qp)
         if qp.error or life.token_refused:
+            self.counts["tokens_refused"] += 1
             return
         if life.waiting_tokens >= 1 << qp.attrs.queue_bits:
             life.possible.add(Cause.QUEUE_OVERFLOW)
         if cause := qp.refuses(ring, context):
+            self.counts["tokens_refused"] += 1
             life.token_refused = True
             return life.doom(cause)
+        self.counts["tokens"] += 1
         # The whole token is cut up now; the send gate is checked as each packet shows.
         qp.segmenter.tokens.append(messages(ring, context))
         life.waiting_tokens += 1
@@ -147,6 +157,7 @@ class Shadow:
 
     def _command(self, command: Descriptor) -> None:
         qp = self.node.qp(command.qp)
+        self.counts["commands"] += 1
         if command.kind == PacketKind.RAW:
             if reads := payload_reads(self.tables, command, qp.attrs):
                 self.raw_sends.append(Send(self.now, command, None, reads))
@@ -159,16 +170,26 @@ class Shadow:
 
     def receive(self, port: int, frame: bytes, bad: bool) -> None:
         packet = Drop.BAD_FRAME if bad else parse(frame, self.settings)
+        self.counts["rx_frames"] += 1
         if isinstance(packet, Drop):
-            ring = self.node.rings.raw
-            if packet is Drop.FOREIGN and is_for_host(frame, self.settings) and ring.size:
-                full = ring.room <= len(self.raw_frames)
-                self.raw_frames.append(Owed(self.now, (port, frame), full))
-        elif qp := self.node.packet_qp(packet):
-            if packet.bth.opcode in FEEDBACK and not packet.trimmed:
-                self._feedback(self._life(qp), packet)
-            elif packet.bth.opcode in WRITES or not packet.trimmed:
-                self._request(self._life(qp), packet)
+            self.counts[packet.value] += 1
+            if packet is Drop.FOREIGN and is_for_host(frame, self.settings):
+                self._for_host(port, frame)
+            return
+        if packet.trimmed:
+            self.counts["rx_trimmed"] += 1
+        if (qp := self.node.packet_qp(packet)) is None:
+            self.counts["rx_bad_qp"] += 1
+        elif packet.bth.opcode in FEEDBACK and not packet.trimmed:
+            self._feedback(self._life(qp), packet)
+        elif packet.bth.opcode in WRITES or not packet.trimmed:
+            self._request(self._life(qp), packet)
+
+    def _for_host(self, port: int, frame: bytes) -> None:
+        self.counts["for_host"] += 1
+        if (ring := self.node.rings.raw).size:
+            full = ring.room <= len(self.raw_frames)
+            self.raw_frames.append(Owed(self.now, (port, frame), full))
 
     def _feedback(self, life: Life, packet: Packet) -> None:
         requester, seth = life.qp.requester, packet.seth
@@ -176,6 +197,11 @@ class Shadow:
         outcome = requester.feedback(packet, self.clock.ticks(self.now))
         life.widen_gate()
         life.changed_at = self.now
+        self.counts[outcome.counter] += 1
+        if outcome.skip is not None:
+            self.counts["ev_skips"] += 1
+            path = life.qp.path
+            self.skips[path.profile, skipped_ev(self.tables, path, outcome.skip)] += 1
         if outcome.cause:
             life.doom(outcome.cause)
         is_tail = seth and seth.pr and seth.ack_psn_offset & TAIL_PROBE
@@ -193,11 +219,15 @@ class Shadow:
         qp, responder = life.qp, life.qp.responder
         life.naks_allowed += 1
         if qp.error:
+            self.counts["rx_refused"] += 1
             quiet = NAK_INTERVAL * TICK_PS + PIPELINE_PS
             if life.nak_at is None or self.now - life.nak_at > quiet:
                 life.nak_owed_at = life.nak_owed_at or self.now
             return
         msn, response = responder.msn, responder.request(packet)
+        self.counts[response.counter] += 1
+        if packet.ce and response.counter == "rx_packets":
+            self.counts["rx_marked"] += 1
         if response.reply:
             life.replies.append(Owed(self.now, response.reply))
         if response.cause:

@@ -32,6 +32,7 @@ class Stores:
 
     def flag(self, address: int, data: bytes) -> Done:
         if len(data) == COMPLETION.size:
+            self.shadow.counts["flags"] += 1
             return self._completion(address, data)
         queues: list[tuple[str, deque[Any]]] = [
             (f"{life} flag", life.flags)
@@ -40,7 +41,10 @@ class Stores:
         ]
         if self.trailers:
             queues.append(("raw trailer", self.trailers))
-        return self._match("flag", queues, address, data)
+        done = self._match("flag", queues, address, data)
+        # Nothing waits for the response to a raw frame's trailer.
+        self.shadow.counts["flags"] += done is not None
+        return done
 
     def _lives(self) -> Iterator[Life]:
         for life in list(self.shadow.storing):
@@ -88,6 +92,7 @@ class Stores:
             raise Mismatch("payload write", "a full raw ring", f"{len(data)} bytes at {address:#x}")
         place, trailer = self.rings.raw_frame(*frames.popleft().item)
         same_bytes("raw frame", place.data, data)
+        self.shadow.counts["raw_stored"] += 1
         return partial(self._owe_trailer, trailer)
 
     def _owe_trailer(self, trailer: Flag, _error: bool) -> None:

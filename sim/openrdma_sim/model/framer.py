@@ -9,12 +9,17 @@ from openrdma.abi.tables import Envelope
 from .codec import ICRC_BYTES, MIN_FRAME, NOMINAL_OVERHEAD, Packet, encode
 from .context import Descriptor, write_opcode, write_reth
 from .envelope import ECT0, NOT_ECT, Ethernet, Ipv4, Ipv6, Udp
-from .headers import FEEDBACK, Bth, ImmDt, Meth, Opcode, Peth, Reth, Tseth
+from .headers import FEEDBACK, Bth, ImmDt, Meth, Opcode, Peth, Reth, Syndrome, Tseth
 from .registers import Settings
 from .serial import MASK_16, MASK_32
 from .tables import Entry, mtu_bytes
 
 _WRITE_OVERHEAD = sum(header.WIRE.size for header in (Udp, Bth, Meth, Tseth, Reth)) + ICRC_BYTES
+_COUNTERS: dict[int, str] = {
+    Opcode.PROBE: "tx_probes",
+    Opcode.SACK: "tx_sacks",
+    Opcode.NACK: "tx_nacks",
+}
 
 
 @dataclass(slots=True)
@@ -26,6 +31,12 @@ class Body:
     payload: bytes = b""
     udp_length: int = 0
     """Not 0 only in a trim NACK."""
+
+    @property
+    def counter(self) -> str:
+        if aeth := self.headers.get("aeth"):
+            return "tx_acks" if aeth.syndrome == Syndrome.ACK else "tx_naks"
+        return _COUNTERS.get(self.bth.opcode) or ("tx_resent" if self.bth.rtx else "tx_packets")
 
 
 def nominal_size(descriptor: Descriptor, mtu: int) -> int:

@@ -49,8 +49,11 @@ class Sprayer:
         return evs[0]
 
     def skip(self, path: Entry, entropy: int) -> None:
-        ev = self.tables.ev_index[EV_LIST * path.ev_list + fold(entropy)].index
-        self.skipped[path.profile].add(ev)
+        self.skipped[path.profile].add(skipped_ev(self.tables, path, entropy))
+
+
+def skipped_ev(tables: Tables, path: Entry, entropy: int) -> int:
+    return tables.ev_index[EV_LIST * path.ev_list + fold(entropy)].index
 
 
 def health_index(path: Entry, ev: int) -> int:

@@ -39,7 +39,7 @@ class Bus:
         self._kernel = kernel
         self._beat = checkers.tables.config.beat_bytes
         self._memory = memory
-        self._checkers = checkers
+        self.checkers = checkers
         self._random = rng.random
         self._last_landing: dict[int, int] = {}
         self._last_register = 0
@@ -71,7 +71,7 @@ class Bus:
     def register_done(self, time: int, value: int, error: bool) -> None:
         offset, answer = self._asked.popleft()
         if offset is not None:
-            self._kernel.at(time + self.one_way, self._checkers.register_read, offset, value)
+            self._kernel.at(time + self.one_way, self.checkers.register_read, offset, value)
         answer(time + self.one_way, value, error)
 
     def _access(self, offset: int, value: int | None, answer: RegisterAnswer) -> None:
@@ -79,17 +79,17 @@ class Bus:
         if value is None:
             self.nic.read_register(self._kernel.now, offset)
         else:
-            self._checkers.register_written(offset, value)
+            self.checkers.register_written(offset, value)
             self.nic.write_register(self._kernel.now, offset, value)
 
     def _ring(self, offset: int, data: bytes) -> None:
-        self._checkers.doorbell(offset, data)
+        self.checkers.doorbell(offset, data)
         self.nic.doorbell(self._kernel.now, offset, data)
 
     def _read(self, address: int, size: int) -> None:
         place, back = self._memory.locate(address, size), self._kernel.now + self.one_way
         failed = place is None or self._memory.is_poisoned(*place, size)
-        self._checkers.fetched(address, size, place, failed)
+        self.checkers.fetched(address, size, place, failed)
         if place is None or failed:
             self.nic.read_done(back, bytes(size), True)
         else:
@@ -102,7 +102,7 @@ class Bus:
             return
         place = self._memory.locate(address, size)
         failed = place is None or self._memory.is_poisoned(*place, size)
-        self._checkers.landed(axi_id, address, data, place, failed)
+        self.checkers.landed(axi_id, address, data, place, failed)
         self.nic.write_done(self._kernel.now, axi_id, failed)
         if place is None or failed:
             return

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from random import Random
 from typing import Any
 
@@ -61,7 +62,8 @@ class Node:
         self.addresses = addresses
         self.memory = Memory(rng)
         latency = round((host.dma_latency_ns + host.write_jitter_ns) * NS)
-        self.checkers = Checkers(kernel, index, config, self.memory, latency)
+        self._new_checkers = partial(Checkers, kernel, index, config, self.memory, latency)
+        self.checkers = self._new_checkers()
         self.bus = Bus(kernel, host, self.memory, self.checkers, rng)
         self.device = SimDevice(kernel, self.bus, self.memory, clock_mhz)
         self.gpu = Gpu(kernel, self.bus, self.memory, rng)
@@ -87,6 +89,18 @@ class Node:
         latency = round(self._host.cpu_latency_ns * NS)
         self.cpu = cpu = Cpu(self._fabric.kernel, self.device, driver.poll, latency)
         self.bus.driver_memory_written = lambda at: cpu.wake() if driver.wakes_on(at) else None
+
+    def reset(self) -> None:
+        """Abandons the driver and resets an RTL NIC, outside lock step. Call `open` again after it.
+
+        What the NIC wrote before still lands. From then on the checkers allow it no memory.
+        """
+        self.cpu.poll = lambda: None
+        self.driver.flush()
+        self.nic.reset(self._fabric.kernel.now)  # type: ignore[attr-defined]
+        self.device.sleep(round(self._host.dma_latency_ns + self._host.write_jitter_ns))
+        self.checkers = self.bus.checkers = self._new_checkers()
+        self.regions.clear()
 
     def buffer(
         self,

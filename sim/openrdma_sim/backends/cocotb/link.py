@@ -38,8 +38,8 @@ class Link:
         while inbox and inbox[0].time <= self.now:
             yield inbox.popleft()
 
-    def pause(self) -> bool:
-        return self.board.stall > 0 and self.rng.random() < self.board.stall
+    def pause(self, share: float = 1) -> bool:
+        return self.board.stall > 0 and self.rng.random() < share * self.board.stall
 
     def send(self, kind: Kind, time: int | None = None, **fields: Any) -> None:
         message = Message(kind, self._node, self.now if time is None else time, **fields)

@@ -9,7 +9,7 @@ from cocotbext.axi.stream import define_stream
 
 from ...ports import WIRE_OVERHEAD
 from ...testbench.handshake import RuleBroken
-from ..messages import MIN_FRAME, Kind, Message
+from ..messages import MIN_FRAME, RX_STALL_SHARE, Kind, Message
 from .link import Link, taken
 
 # AxiStreamMonitor reads every signal again for each byte, which is slow.
@@ -98,7 +98,7 @@ class Receiver:
     def drive(self) -> None:
         """Whatever the NIC must ignore is junk: bytes not kept, and `tuser` before the end."""
         rng, width = self._link.rng, self._link.config.beat_bytes
-        self._source.pause = self._link.pause()
+        self._source.pause = self._link.pause(RX_STALL_SHARE)
         if not self._source.empty():
             return
         if frame := next(self._link.due(self.frames), None):

@@ -104,7 +104,9 @@ public:
         return z ^ z >> 31;
     }
 
-    bool pause() { return settings.stall > 0 && (random() >> 11) < settings.stall * (1ULL << 53); }
+    bool pause(double share = 1) {
+        return settings.stall > 0 && (random() >> 11) < share * settings.stall * (1ULL << 53);
+    }
 
     // Whether a source offers a beat that it has: one on offer holds, and a new one may pause.
     bool offers(Bus bus, bool has) { return has && (waiting(bus) || !pause()); }

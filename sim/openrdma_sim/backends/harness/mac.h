@@ -82,7 +82,7 @@ public:
     // Whatever the NIC must ignore is junk: bytes that are not kept, and `tuser` before the end.
     void drive(Link& link) {
         Vtop& p = link.pins;
-        if (!(p.s_axis_rx_tvalid = link.offers(RX, link.due(frames)))) return;
+        if (!(p.s_axis_rx_tvalid = link.due(frames) && !link.pause(kRxStallShare))) return;
         const Message& frame = frames.front();
         size_t count = std::min<size_t>(kBeat, frame.data.size() - offset_);
         char* data = bytes_of(p.s_axis_rx_tdata);

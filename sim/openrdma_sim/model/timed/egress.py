@@ -4,12 +4,9 @@ from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from openrdma.abi.records import PacketKind
-
 from ...ports import Board, NicOutputs
 from ..context import Descriptor
 from ..framer import Body, build_frame
-from ..headers import Opcode, Syndrome
 from ..node import Node
 from ..qp import Qp
 from ..sprayer import Sprayer, ev_entry
@@ -37,14 +34,7 @@ class Job:
 
     @property
     def counter(self) -> str:
-        if self.body is None:
-            return "tx_raw"
-        if self.descriptor:
-            probe = self.descriptor.kind == PacketKind.PROBE
-            return "tx_probes" if probe else "tx_resent" if self.body.bth.rtx else "tx_packets"
-        if aeth := self.body.headers.get("aeth"):
-            return "tx_acks" if aeth.syndrome == Syndrome.ACK else "tx_naks"
-        return "tx_sacks" if self.body.bth.opcode == Opcode.SACK else "tx_nacks"
+        return self.body.counter if self.body else "tx_raw"
 
 
 class Egress:
