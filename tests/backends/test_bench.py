@@ -39,12 +39,13 @@ async def extra(dut):
 def test_each_kind_of_mismatch_names_its_cycle():
     with pytest.raises(BenchFailed) as failure:
         run_bench(__name__, Design(small(), "doorbell"), seed=9)
-    assert re.sub(r"cycle \d+", "cycle N", str(failure.value)).splitlines() == [
+    assert re.sub(r"(cycle|edge at) \d+", r"\1 N", str(failure.value)).splitlines() == [
         "openrdma_doorbell with seed 9:",
         "wrong: cycle N, beat 0 of o: token is 0xab in the RTL and 0xcd in the model",
         "missing: cycle N: waited 5000 cycles for beat 1 of o",
         "extra: cycle N: the model has no beat 0 of o, "
         "and the RTL has {'context': 3, 'token': 171, 'torn': 0}",
+        "Look just before the clock edge at N ns: run again with --waves",
     ]
 
 

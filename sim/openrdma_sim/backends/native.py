@@ -15,7 +15,6 @@ from ..tools import verilate
 from ..tools.cache import digest
 from ..tools.design import NIC, Design
 from . import messages
-from . import waves as gtkwave
 from .batched import BatchedBackend
 from .probes import probed
 
@@ -63,9 +62,6 @@ class NativeBackend(BatchedBackend):
         self.probed = probed(design)
         self._coverage = os.environ.get(COVERAGE_VARIABLE) if design == Design() else None
         self._library = _load(build(design, waves=waves is not None, coverage=bool(self._coverage)))
-        if waves:
-            scopes = [f"node{n}.{NIC}" for n in range(len(outputs))]
-            gtkwave.prepare(waves, scopes, design.ports())
         settings = _Settings(
             len(outputs),
             config.ports,

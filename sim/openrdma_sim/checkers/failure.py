@@ -17,6 +17,8 @@ class Failure:
     def __init__(
         self, kernel: Kernel, tables: Tables, memory: Memory, report: Report, latency: int
     ) -> None:
+        self.first_stop: int | None = None
+        """When a QP first had cause to stop."""
         self._kernel = kernel
         self._tables = tables
         self._memory = memory
@@ -28,6 +30,8 @@ class Failure:
         tables.on_start.append(self._start)
 
     def must_stop(self, index: int, reason: str) -> None:
+        if self.first_stop is None:
+            self.first_stop = self._kernel.now
         if index not in self._stopping:
             life = self._stopping[index] = object()
             self._kernel.at(self._kernel.now + self._deadline, self._check, index, life, reason)

@@ -14,6 +14,7 @@ from ..capture.reader import CaptureError
 from ..scenario import InputError
 from ..scenario.runner import Progress
 from ..tools.toolchain import ToolError
+from ..waves.fst import WavesError
 
 FOUND_FAULT = 1
 BAD_INPUT = 2
@@ -38,7 +39,7 @@ BackendOption = Annotated[
         case_sensitive=False, help="The RTL on cocotb, the RTL in a faster harness, or the model."
     ),
 ]
-Waves = Annotated[bool, typer.Option("--waves", help="Write waves.fst and waves.gtkw.")]
+Waves = Annotated[bool, typer.Option("--waves", help="Write a waveform, for `waves` and `follow`.")]
 Lockstep = Annotated[
     bool, typer.Option("--lockstep", help="Hold the RTL to the model, byte for byte.")
 ]
@@ -51,7 +52,7 @@ def usage_errors() -> Iterator[None]:
     """Turns bad input into one line and exit status 2."""
     try:
         yield
-    except (InputError, CaptureError, ToolError, OSError) as error:
+    except (InputError, CaptureError, ToolError, WavesError, OSError) as error:
         errors.print(f"error: {error}", style="red")
         raise typer.Exit(BAD_INPUT) from None
 
@@ -67,7 +68,7 @@ def progress_bar() -> Iterator[Progress]:
         def update(doing: str, done: int, total: int) -> None:
             if not bar.disable and not bar.live.is_started:
                 stack.enter_context(bar)
-            bar.update(task, description=doing, completed=done, total=total)
+            bar.update(task, description=doing, completed=done, total=total or None)
 
         yield update
 
@@ -78,8 +79,10 @@ def check_rtl_options(backend: BackendName, waves: bool, lockstep: bool) -> None
         raise InputError(f"{option} needs the RTL: use --backend native or cocotb")
 
 
-def exit_on_faults(faults: list[str]) -> None:
+def exit_on_faults(faults: list[str], advice: str | None = None) -> None:
     for fault in faults[:10]:
         errors.print(f"FAILED: {fault}", style="red")
     if faults:
+        if advice:
+            errors.print(advice)
         raise typer.Exit(FOUND_FAULT)

@@ -1,5 +1,7 @@
 """`openrdma sim`."""
 
+import math
+import shlex
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -7,7 +9,11 @@ import typer
 from rich.table import Table
 
 from .. import scenario as scenarios
-from ..scenario.reader import read_toml
+from ..ports import Board
+from ..scenario.reader import InputError, read_toml
+from ..waves.journal import FST_NAME
+from ..waves.times import instant
+from ..world.kernel import NS, US
 from .common import (
     BackendName,
     BackendOption,
@@ -25,6 +31,7 @@ from .common import (
 
 _SHOWN_FLOWS = 16
 _COUNTS = ("packets", "lost", "resent", "duplicates")
+_AROUND_FAILURE_US = (20, 2)
 
 
 def sim(
@@ -34,6 +41,12 @@ def sim(
     backend: BackendOption = BackendName.COCOTB,
     sets: Sets = None,
     waves: Waves = False,
+    window: Annotated[
+        str | None,
+        typer.Option(
+            metavar="FROM:TO", help="As --waves, but only for these microseconds of the run."
+        ),
+    ] = None,
     lockstep: Lockstep = False,
     out: Out = Path("out"),
     list_built_in: Annotated[
@@ -47,15 +60,56 @@ def sim(
         return
     with usage_errors():
         loaded = scenarios.load(scenario, sets or [])
+        window_us = None if window is None else _parse_window(window)
+        waves = waves or window is not None
         check_rtl_options(backend, waves, lockstep)
         for note in loaded.notes:
             errors.print(f"note: {note}")
         with progress_bar() as progress:
             results = scenarios.run(
-                loaded, backend.value, out, lockstep=lockstep, waves=waves, progress=progress
+                loaded,
+                backend.value,
+                out,
+                lockstep=lockstep,
+                waves=waves,
+                window_us=window_us,
+                progress=progress,
             )
     _summarise(results, out)
-    exit_on_faults(results["errors"])
+    traced = (out / FST_NAME).exists()
+    if traced:
+        folder = shlex.quote(str(out))
+        console.print(f"Next: `openrdma follow {folder}` and `openrdma waves {folder}`")
+    elif waves:
+        errors.print(f"note: the run ended before --window {window} began, so it has no waveform")
+    advice = None
+    if backend != BackendName.MODEL and results.get("failed_at_ns") is not None:
+        cycle_ps = Board(loaded.document.nic.clock_mhz).cycle_ps
+        advice = _where_to_look(results, cycle_ps, window_us, traced)
+    exit_on_faults(results["errors"], advice)
+
+
+def _parse_window(text: str) -> tuple[float, float]:
+    try:
+        first, last = (part.strip().removesuffix("us") for part in text.split(":"))
+        start, end = float(first or 0), float(last or math.inf)
+    except ValueError:
+        raise InputError(f'--window: "{text}" is not FROM:TO in microseconds, like 10:25') from None
+    if not 0 <= start < end:
+        raise InputError(f'--window: in "{text}", FROM must be at least 0, and less than TO')
+    return start, end
+
+
+def _where_to_look(
+    results: dict[str, Any], cycle_ps: int, window_us: tuple[float, float] | None, traced: bool
+) -> str:
+    time = results["failed_at_ns"] * NS
+    run_us = (time - results["setup_cycles"] * cycle_ps) / US
+    look = f"Look at {instant(time, cycle_ps)} in the waveform"
+    if traced and (not window_us or window_us[0] <= run_us <= window_us[1]):
+        return f'{look}, at the marker "failure"'
+    before, after = _AROUND_FAILURE_US
+    return f"{look}: run again with --window {max(int(run_us) - before, 0)}:{int(run_us) + after}"
 
 
 def _summarise(results: dict[str, Any], out: Path) -> None:
@@ -75,7 +129,7 @@ def _summarise(results: dict[str, Any], out: Path) -> None:
     console.print(table)
     if len(flows) > _SHOWN_FLOWS:
         console.print(f"... and {len(flows) - _SHOWN_FLOWS} more flows")
-    for title in ("faults", "incasts"):
+    for title in ("faults", "incasts", "workloads"):
         for entry in results.get(title, [])[:_SHOWN_FLOWS]:
             figures = ", ".join(
                 f"{key} {value}" for key, value in entry.items() if value is not None

@@ -153,6 +153,8 @@ def replay(
             (node,) = stack.enter_context(cluster).nodes
             regions, ends = _register(node, setup), [_connect(node, qp) for qp in setup.qp]
             cluster.flush()
+        if cluster.recording:
+            cluster.recording.begin(cluster.kernel.now)
         answers = PcapWriter(out / "tx.pcap", _QUIET // NS)
         output.callback(answers.close)
         player, origin, completions = _Player(cluster, answers), cluster.kernel.now, []

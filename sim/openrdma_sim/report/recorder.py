@@ -54,8 +54,8 @@ class _Flow:
     def __init__(self, transfer: Transfer, origin: int) -> None:
         self._transfer, self._origin = transfer, origin
         self._trace = FlowTrace(transfer.first_psn)
-        self._flying: dict[int, tuple[Transit, int, int]] = {}
-        """By row: the frame on its way, its PSN and its length at the start."""
+        self._flying: dict[int, tuple[Transit, int]] = {}
+        """By row: the frame on its way, and its PSN."""
         self._rows: dict[int, list[int]] = defaultdict(list)
         """Of each PSN's copies on their way."""
         self._window_due = 0
@@ -65,7 +65,7 @@ class _Flow:
 
     def sent(self, transit: Transit, headers: Headers, path: int) -> None:
         writes, now, write = self._trace.writes, self._ns(transit.time), headers.write()
-        self._flying[len(writes)] = (transit, headers.psn, len(transit.frame))
+        self._flying[len(writes)] = (transit, headers.psn)
         self._rows[headers.psn].append(len(writes))
         kind = Kind.RESENT * headers.resent + Kind.FLAG * (headers.opcode == Opcode.WRITE_ONLY_IMM)
         number, size = self._transfer.number(headers.psn), len(write[4]) if write else 0
@@ -87,18 +87,10 @@ class _Flow:
                 return
 
     def note_losses(self) -> None:
-        """The fabric has marked each frame that it spoilt, and the frame shows how."""
-        for row, (transit, _, length) in list(self._flying.items()):
-            if not transit.counted:
-                continue
-            if len(transit.frame) < length:
-                loss = Kind.TRIMMED
-            elif transit.bad or not transit.headers or not transit.headers.icrc_is_good():
-                loss = Kind.CORRUPTED
-            else:
-                loss = Kind.DROPPED
-            self._trace.writes["kind"][row] |= loss
-            self._forget(row)
+        for row, (transit, _) in list(self._flying.items()):
+            if transit.counted:
+                self._trace.writes["kind"][row] |= Kind[transit.fate.name]
+                self._forget(row)
 
     def finish(self) -> FlowTrace:
         self.note_losses()

@@ -2,11 +2,13 @@
 
 import json
 import re
+import shutil
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
+from ..capture import dissector
 from ..capture.writer import PcapWriter
 from ..world.cluster import Cluster
 from ..world.kernel import NS
@@ -15,7 +17,8 @@ from ..world.switch import wire_time
 from .reader import InputError
 
 _WRITTEN_BY_A_RUN = re.compile(
-    r"results\.json|report\.html|waves\.(fst|gtkw)|(node\d+-[tr]x|tx)\.pcap|(flow|region)\d+\.bin"
+    r"results\.json|report\.html|mrc\.lua|waves\.(fst|gtkw|json|names)"
+    r"|(node\d+-[tr]x|tx)\.pcap|(flow|region)\d+\.bin"
 )
 
 
@@ -34,9 +37,12 @@ class Output(ExitStack):
             folder.mkdir(parents=True, exist_ok=True)
             if (folder / "results.json").exists():
                 for path in folder.iterdir():
-                    if _WRITTEN_BY_A_RUN.fullmatch(path.name):
+                    if path.name == "waves.names":
+                        shutil.rmtree(path)
+                    elif _WRITTEN_BY_A_RUN.fullmatch(path.name):
                         path.unlink()
             self.results({"ok": False, "errors": ["the run did not finish"]})
+            (folder / dissector.FILE_NAME).write_text(dissector.lua(), encoding="utf-8")
         except OSError as error:
             cause = "not a folder" if isinstance(error, FileExistsError) else error.strerror
             raise InputError(f"--out {folder}: {cause}") from None

@@ -12,9 +12,11 @@ from openrdma.verbs import ArgumentError, CapacityError, DriverError
 from ..backends.batched import BusError
 from ..lockstep import Mismatch
 from ..report import Recorder, render
+from ..waves.journal import FST_NAME
+from ..waves.recording import Recording
 from ..world.cluster import BackendChoice, Cluster
 from ..world.faults import NEVER, Outage
-from ..world.kernel import US, SimulationFault
+from ..world.kernel import NS, US, SimulationFault
 from . import results
 from .flags import watch_flags
 from .measures import Measures
@@ -57,6 +59,7 @@ def run(
     *,
     lockstep: bool = False,
     waves: bool = False,
+    window_us: tuple[float, float] | None = None,
     policy: PolicyFactory | None = None,
     progress: Progress = lambda doing, done, total: None,
 ) -> dict[str, Any]:
@@ -77,7 +80,7 @@ def run(
                 seed=document.seed,
                 lockstep=lockstep,
                 policy=policy,
-                waves=out / "waves.fst" if out and waves else None,
+                waves=Recording(out / FST_NAME, window_us) if out and waves else None,
             )
             stack.enter_context(cluster)
             progress("Setting up", 0, 1)
@@ -124,6 +127,8 @@ def _simulate(
     cluster: Cluster, scenario: Scenario, mix: Mix, errors: list[str], progress: Progress
 ) -> dict[str, Any]:
     kernel, cycle, began = cluster.kernel, cluster.board.cycle_ps, time.perf_counter()
+    if cluster.recording:
+        cluster.recording.begin(kernel.now)
     outages = [cluster.add_fault(fault) for fault in scenario.document.fault]
     measures = Measures(cluster, mix.transfers, outages)
     watch_flags(cluster, mix.transfers)
@@ -139,6 +144,7 @@ def _simulate(
     return {
         "cycles": cycles,
         "setup_cycles": measures.origin // cycle,
+        "failed_at_ns": None if cluster.failed_at is None else cluster.failed_at // NS,
         "cycles_per_s": round(cycles / seconds),
         "workloads": [launch.result() for launch in mix.launches],
         **results.collect(cluster, measures, mix.transfers, counters),

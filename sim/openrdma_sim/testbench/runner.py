@@ -1,14 +1,20 @@
 """Runs the cocotb tests of a module on one block."""
 
 import json
+import re
 import subprocess
 import tempfile
+from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 from xml.etree import ElementTree
 
+from ..ports import Board
 from ..tools import cocotb_sim, verilate
 from ..tools.design import Design
+from ..waves import bench as bench_waves
+from ..waves.fst import WavesError
+from ..world.kernel import NS
 
 SETUP_VARIABLE = "OPENRDMA_BENCH"
 
@@ -34,12 +40,27 @@ def run_bench(module: str, design: Design, seed: int, waves: Path | None = None)
         status = subprocess.run(command, cwd=scratch, env=environment).returncode
         cases = list(ElementTree.parse(results).iter("testcase")) if results.exists() else []
     failures = [
-        f"{case.get('name')}: {fault.get('message') or fault.get('error_msg')}"
+        (case, f"{case.get('name')}: {fault.get('message') or fault.get('error_msg')}")
         for case in cases
         for fault in case
         if fault.tag in ("failure", "error")
     ]
-    if failures:
-        raise BenchFailed("\n".join([f"{top} with seed {seed}:", *failures]))
+    failed_at = _time_of(*failures[0]) if failures else None
+    if waves:
+        with suppress(WavesError):
+            bench_waves.write(waves, design, Board().cycle_ps, failed_at)
+    if failed_at is not None:
+        how = f"openrdma waves {waves}" if waves else "run again with --waves"
+        look = f"Look just before the clock edge at {failed_at // NS} ns: {how}"
+        messages = (message for _, message in failures)
+        raise BenchFailed("\n".join([f"{top} with seed {seed}:", *messages, look]))
     if status or not cases:
         raise BenchFailed(f"{top} with seed {seed}: {len(cases)} tests ran, exit status {status}")
+
+
+def _time_of(case: ElementTree.Element, message: str) -> int:
+    """The cycle that the message names, or else the end of the test."""
+    if named := re.search(r"\bcycle (\d+)", message):
+        return int(named[1]) * Board().cycle_ps
+    stop = case.find(".//property[@name='sim_time_stop']")
+    return 0 if stop is None else round(float(stop.get("value", 0)) * NS)

@@ -13,6 +13,8 @@ from openrdma.verbs import Paths, QpAttributes, Settings, usid_address
 
 from ..checkers import watchdog
 from ..ports import Board
+from ..waves.recording import Recording
+from ..waves.times import instant
 from . import nics
 from .fabric import Fabric
 from .faults import Outage
@@ -58,7 +60,7 @@ class Cluster:
         stall: float = 0,
         seed: int = 1,
         lockstep: bool = False,
-        waves: Path | None = None,
+        waves: Path | Recording | None = None,
         driver: dict[str, Any] | None = None,
         policy: PolicyFactory | None = None,
         addresses: Sequence[Addresses] = (),
@@ -75,8 +77,11 @@ class Cluster:
             Node(n, own, self.fabric, config, host, clock_mhz, seed)
             for n, own in enumerate(addresses)
         ]
+        self.recording = Recording(waves) if isinstance(waves, Path) else waves
         with ExitStack() as stack:
-            self._plug(backend, stack, lockstep, waves)
+            if self.recording:
+                stack.enter_context(self.recording.watching(self))
+            self._plug(backend, stack, lockstep)
             for node in self.nodes:
                 settings = Settings(**self._driver_settings(node, seed) | (driver or {}))
                 node.open(settings, **({"policy": policy} if policy else {}))
@@ -88,6 +93,8 @@ class Cluster:
     def __exit__(
         self, kind: type[BaseException] | None, error: object, traceback: TracebackType | None
     ) -> None:
+        if isinstance(error, Exception):
+            error.add_note(self.note_failure())
         with self._cleanup:
             for backend in self.kernel.backends:
                 if kind is None and (finish := getattr(backend, "finish", None)):
@@ -96,6 +103,20 @@ class Cluster:
     @property
     def now_ns(self) -> int:
         return self.kernel.now // NS
+
+    @property
+    def failed_at(self) -> int | None:
+        """When a checker first found a fault or, if none has, when a QP first had to stop."""
+        if self.kernel.failed_at is not None:
+            return self.kernel.failed_at
+        stops = (node.checkers.failure.first_stop for node in self.nodes)
+        return min((time for time in stops if time is not None), default=None)
+
+    def note_failure(self) -> str:
+        """Marks the waves, unless a checker has, and says at what time to look."""
+        self.kernel.note_failure(self.kernel.now)
+        look = f"Look at {instant(self.failed_at or 0, self.board.cycle_ps)}"
+        return f"{look}: openrdma waves {self.recording.path}" if self.recording else look
 
     @property
     def base_rtt_ns(self) -> int:
@@ -191,7 +212,6 @@ class Cluster:
         backend: BackendChoice | Sequence[BackendChoice],
         stack: ExitStack,
         lockstep: bool,
-        waves: Path | None,
     ) -> None:
         one = isinstance(backend, str) or callable(backend)
         choices: list[Any] = [backend] * len(self.nodes) if one else list(backend)  # type: ignore[arg-type]
@@ -200,7 +220,9 @@ class Cluster:
         for choice in dict.fromkeys(choices):
             nodes = [node for node, own in zip(self.nodes, choices, strict=True) if own == choice]
             named = isinstance(choice, str)
-            make = nics.factory(choice, lockstep=lockstep, waves=waves) if named else choice
+            make = (
+                nics.factory(choice, lockstep=lockstep, waves=self.recording) if named else choice
+            )
             made = make(self.config, self.board, list(nodes))
             stack.callback(made.close)
             self.kernel.backends.append(made)

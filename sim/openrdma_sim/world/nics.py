@@ -3,11 +3,11 @@
 from collections.abc import Callable
 from functools import partial
 from importlib import import_module
-from pathlib import Path
 
 from openrdma.abi.config import NicConfig
 
 from ..ports import Backend, Board, NicOutputs
+from ..waves.recording import Recording
 
 BackendFactory = Callable[[NicConfig, Board, list[NicOutputs]], Backend]
 
@@ -18,14 +18,14 @@ _CLASSES = {
 }
 
 
-def factory(name: str, *, lockstep: bool = False, waves: Path | None = None) -> BackendFactory:
+def factory(name: str, *, lockstep: bool = False, waves: Recording | None = None) -> BackendFactory:
     """`lockstep` and `waves` apply to the RTL only."""
     if name not in _CLASSES:
         raise ValueError(f"no back end is called {name!r}: choose from {', '.join(_CLASSES)}")
     module, class_name = _CLASSES[name]
     make: BackendFactory = getattr(import_module(module), class_name)
     if name != "model" and waves:
-        make = partial(make, waves=waves)  # type: ignore[call-arg]
+        make = waves.tracing(make)
     if name != "model" and lockstep:
         make = partial(import_module("openrdma_sim.lockstep").LockStep, make)
     return make

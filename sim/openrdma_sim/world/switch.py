@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from enum import StrEnum
 from random import Random
 
 from openrdma.abi import registers
@@ -22,6 +23,13 @@ _URGENT = (registers.DSCP_CONTROL.reset, TRIMMED, TRIMMED_LAST_HOP)
 
 def wire_time(size: int, gbps: float) -> int:
     return round((size + WIRE_OVERHEAD) * 8000 / gbps)
+
+
+class Fate(StrEnum):
+    CARRIED = "carried"
+    DROPPED = "dropped"
+    TRIMMED = "trimmed"
+    CORRUPTED = "corrupted"
 
 
 @dataclass(slots=True)
@@ -48,6 +56,16 @@ class Transit:
     @property
     def urgent(self) -> bool:
         return self.headers is None or self.headers.dscp in _URGENT
+
+    @property
+    def fate(self) -> Fate:
+        """What the fabric has done so far to a write that entered it."""
+        headers = None if self.bad else self.headers
+        if not self.counted:
+            return Fate.CARRIED
+        if headers and headers.dscp in (TRIMMED, TRIMMED_LAST_HOP):
+            return Fate.TRIMMED
+        return Fate.DROPPED if headers and headers.icrc_is_good() else Fate.CORRUPTED
 
 
 @dataclass

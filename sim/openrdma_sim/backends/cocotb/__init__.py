@@ -18,7 +18,6 @@ from ...ports import Board, NicOutputs, Window
 from ...tools import cocotb_sim
 from ...tools.design import NIC, Design, Pin
 from ...tools.toolchain import ToolError, log_tail
-from .. import waves as gtkwave
 from ..batched import BatchedBackend
 from ..probes import probed
 
@@ -45,9 +44,6 @@ class CocotbBackend(BatchedBackend):
         design = replace(design or Design(), config=config)
         self.probed = probed(design)
         simulator = build(design, len(outputs), waves=waves is not None)
-        if waves:
-            scopes = [f"{_TOP}.node{n}.nic" for n in range(len(outputs))]
-            gtkwave.prepare(waves, scopes, design.ports())
         self._scratch = tempfile.TemporaryDirectory(prefix="openrdma-")
         self._log = Path(self._scratch.name) / "cocotb.log"
         results = self._log.with_name("results.xml")

@@ -1,0 +1,1 @@
+"""Makes waveforms readable: a GTKWave layout for each run, and the story of one put."""

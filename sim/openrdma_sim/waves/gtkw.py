@@ -1,0 +1,92 @@
+"""Writes a GTKWave save file, and beside it the files that give values their names."""
+
+import math
+import shutil
+from dataclasses import dataclass, field
+from pathlib import Path
+from string import ascii_lowercase
+
+from vcd.gtkw import GTKWColor, GTKWSave
+
+from . import names
+from .fst import Scope
+
+_WINDOW = (1400, 800)
+_SIGNALS_WIDTH, _WAVES_WIDTH = 270, 1050
+_ZOOM_PIXELS = 200
+"""At zoom z, GTKWave draws 2 ** -z units of time in this many pixels."""
+
+
+@dataclass(frozen=True)
+class Trace:
+    scope: Scope
+    signal: str
+    label: str
+    color: GTKWColor = GTKWColor.normal
+    texts: dict[int, str] = field(default_factory=dict)
+    """What to show for each value. `?color?` before a text fills its box."""
+
+
+@dataclass
+class Group:
+    title: str
+    members: list["Group | Trace"] = field(default_factory=list)
+    closed: bool = False
+
+
+def save(fst: Path, groups: list[Group], markers: dict[str, int], view: tuple[int, int]) -> None:
+    """The cursor starts on the first marker."""
+    path = fst.with_suffix(".gtkw")
+    with path.open("w", encoding="utf-8") as file:
+        out = GTKWSave(file)
+        # With both paths, GTKWave finds the files again after their folder has moved.
+        out.dumpfile(str(fst.resolve()))
+        out.savefile(str(path.resolve()))
+        out.size(*_WINDOW)
+        out.sst_expanded(False)
+        out.signals_width(_SIGNALS_WIDTH)
+        out.timestart(view[0])
+        zoom = -math.log2(max(view[1] - view[0], 1) * _ZOOM_PIXELS / _WAVES_WIDTH)
+        letters = dict(zip(ascii_lowercase, markers.values(), strict=False))
+        out.zoom_markers(zoom, letters.get("a", -1), **letters)  # type: ignore[arg-type]
+        for letter, name in zip(letters, markers, strict=True):
+            print(f"[markername] {letter.upper()}{name}", file=file)
+        writer = _Writer(out, fst.resolve().with_suffix(".names"))
+        for group in groups:
+            writer.add(group)
+
+
+class _Writer:
+    def __init__(self, out: GTKWSave, folder: Path) -> None:
+        self._out, self._folder = out, folder
+        self._filters: dict[str, Path] = {}
+        shutil.rmtree(folder, ignore_errors=True)
+        folder.mkdir()
+
+    def add(self, item: Group | Trace) -> None:
+        if isinstance(item, Group):
+            with self._out.group(item.title, closed=item.closed):
+                for member in item.members:
+                    self.add(member)
+        elif item.signal in item.scope:
+            self._trace(item)
+
+    def _trace(self, trace: Trace) -> None:
+        width = trace.scope.width(trace.signal)
+        texts = trace.texts | names.texts(trace.signal, width)
+        base = "hex" if width > 64 or names.is_hex(trace.signal) else "dec"
+        form = f"0{-(-width // 4)}X" if base == "hex" else "d"
+        self._out.trace(
+            f"{trace.scope.name}.{trace.signal}" + (f"[{width - 1}:0]" if width > 1 else ""),
+            alias=trace.label,
+            color=trace.color,
+            datafmt=base if width > 1 else "bin",
+            translate_filter_file=str(self._filter(texts, form)) if texts else None,
+        )
+
+    def _filter(self, texts: dict[int, str], form: str) -> Path:
+        lines = "".join(f"{value:{form}} {text}\n" for value, text in texts.items())
+        if lines not in self._filters:
+            self._filters[lines] = self._folder / f"{len(self._filters)}.txt"
+            self._filters[lines].write_text(lines, encoding="utf-8")
+        return self._filters[lines]

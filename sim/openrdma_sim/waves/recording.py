@@ -1,0 +1,99 @@
+"""Goes with a cluster that writes waves, and leaves their journal and layout when it closes."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from openrdma.abi import wire
+from openrdma.abi.config import NicConfig
+
+from ..ports import Backend, Board, Window
+from ..world.faults import NEVER
+from ..world.kernel import US
+from ..world.switch import Fate, Transit
+from .fst import WavesError
+from .journal import Frame, Journal, Run
+
+if TYPE_CHECKING:
+    from ..world.cluster import Cluster
+
+_IN_THE_MAC = 100 * US
+"""A frame that leaves the core inside the window may reach the wire this much later."""
+
+
+class Recording:
+    """`window_us` counts from `begin`. Without it, the waves start at power-up."""
+
+    def __init__(self, path: Path, window_us: tuple[float, float] | None = None) -> None:
+        self.path = path
+        self._window_us = window_us
+        self._window = Window(NEVER, NEVER) if window_us else Window()
+        self._origin = 0
+        self._nodes: list[int] = []
+        self._writes: list[tuple[Frame, Transit]] = []
+
+    def begin(self, now: int) -> None:
+        """Setting up has ended."""
+        self._origin = now
+        if self._window_us:
+            ends = (min(now + us * US, NEVER) for us in self._window_us)
+            self._window.start, self._window.end = map(round, ends)
+
+    def tracing(self, make: Callable[..., Backend]) -> Callable[..., Backend]:
+        """Has an RTL back end write the waves."""
+
+        def make_traced(config: NicConfig, board: Board, nodes: Sequence[Any]) -> Backend:
+            if self._nodes:
+                raise ValueError("waves take one kind of RTL back end, not native and cocotb")
+            self.path.parent.mkdir(parents=True, exist_ok=True)
+            # Verilator goes on in silence if it cannot write the file.
+            self.path.write_bytes(b"")
+            backend = make(config, board, nodes, waves=self.path, window=self._window)
+            self._nodes = [node.index for node in nodes]
+            return backend
+
+        return make_traced
+
+    @contextmanager
+    def watching(self, cluster: "Cluster") -> Iterator[None]:
+        """Leave it after the back ends have closed."""
+        cluster.fabric.hooks.append(self._note)
+        try:
+            yield
+        finally:
+            if self._nodes:
+                self._finish(cluster)
+
+    def _note(self, transit: Transit) -> None:
+        headers, window = transit.headers, self._window
+        if headers and headers.is_write and window.start <= transit.time < window.end + _IN_THE_MAC:
+            stamp = wire.TSETH.decode(headers.after_bth[wire.METH.size :])["tx_timestamp"]
+            route = transit.time, transit.src, transit.dst, transit.port, transit.path
+            frame = Frame(*route, headers.dqp, headers.psn, stamp, Fate.CARRIED)
+            self._writes.append((frame, transit))
+
+    def _finish(self, cluster: "Cluster") -> None:
+        # Every cluster imports this module, and few write waves.
+        from . import layout, names
+
+        start, end = self._window.start, min(self._window.end, cluster.kernel.now)
+        if start + cluster.board.cycle_ps >= end:
+            # An FST with no time in it cannot be opened.
+            self.path.unlink()
+            return
+        journal = Journal(
+            cycle_ps=cluster.board.cycle_ps,
+            qps=cluster.config.qps,
+            nodes=self._nodes,
+            origin=self._origin,
+            start=start,
+            end=end,
+            failed_at=cluster.failed_at,
+            states=names.nic_states(cluster.config),
+            frames=[frame._replace(fate=transit.fate) for frame, transit in self._writes],
+        )
+        self.path.with_suffix(".json").write_text(journal.model_dump_json())
+        # A simulator that died has left no whole file, and its own error says more.
+        with suppress(WavesError):
+            layout.write(Run(self.path))

@@ -1,0 +1,140 @@
+"""Which signals of a NIC a layout shows, in the order of the data flow."""
+
+from typing import NamedTuple
+
+from .fst import signal_name
+from .names import STATE
+
+_PACKET = "kind qp psn resent context source destination value offset msn"
+
+
+def _under(struct: str, fields: str) -> str:
+    return " ".join(f"{struct}.{field}" for field in fields.split())
+
+
+def _stream(stream: str, fields: str, *, ready: bool = True) -> list[tuple[str, str]]:
+    """Labels and signals."""
+    port = stream.partition(".")[2]
+    names = ["valid", *(["ready"] if ready else []), *fields.split()]
+    labels = [f"{port} {name.rpartition('.')[2]}" if port else stream + name for name in names]
+    return [(label, signal_name(stream, name)) for label, name in zip(labels, names, strict=True)]
+
+
+def _inner(block: str, signals: str = "") -> list[tuple[str, str]]:
+    own = [(name.rpartition(".")[2], f"{block}.{name}") for name in signals.split()]
+    return [("state", f"{block}.{STATE}"), *own]
+
+
+BLOCKS = {
+    "clock": [(name, name) for name in ("clk", "rst", "port_up", "port_full")],
+    "doorbell": [
+        *_stream("s_axi_doorbell_aw", "addr len"),
+        *_stream("s_axi_doorbell_w", "data"),
+        *_stream("doorbell.o", "context token torn", ready=False),
+    ],
+    "queues": _stream(
+        "queues.tokens", _under("entry", "op context source destination"), ready=False
+    ),
+    "scheduler": [*_inner("scheduler"), *_stream("scheduler.o", f"{_PACKET} ar")],
+    "context": _stream(
+        "context.o",
+        "item.packet.psn item.opcode access.va access.key item.remote_va item.rkey item.size",
+    ),
+    "fetch": [*_stream("m_axi_dma_ar", "addr len"), *_stream("m_axi_dma_r", "last resp data")],
+    "launch": _stream("launch.i", "work.packet.qp work.packet.psn cause"),
+    "sprayer": [*_inner("sprayer"), *_stream("sprayer.o", _under("route", "port ev entropy"))],
+    "send_log": _stream(
+        "send_log.o", f"frame.opcode {_under('frame.packet', 'qp psn resent')} frame.size timestamp"
+    ),
+    "framer": _stream("m_axis_tx_t", "last dest keep data"),
+    "rx_buffer": _stream("s_axis_rx_t", "last id user keep data", ready=False),
+    "parser": _stream(
+        "parser.o", f"{_under('bth', 'opcode dqp psn rtx')} icrc_ok bad", ready=False
+    ),
+    "classifier": _stream("classifier.requests", "kind opcode qp psn va rkey size"),
+    "reorder": [
+        *_stream("reorder.i", "kind qp psn rtx ce invalid denied"),
+        *_inner("reorder", _under("state", "cack ooo_count msn")),
+        *_stream("reorder.actions", "then.kind then.qp size"),
+    ],
+    "sacks": _stream("sacks.o", "opcode qp psn"),
+    "placement": [
+        *_stream("placement.pages.o", "item.then.kind address size mapped"),
+        *_stream("m_axi_dma_aw", "id addr len"),
+        *_stream("m_axi_dma_w", "last strb data"),
+        *_stream("m_axi_dma_b", "id resp"),
+    ],
+    "commit": [*_stream("commit.flags", "address"), *_stream("commit.acks", "qp psn msn syndrome")],
+    "requester": [
+        *_stream("requester.i", "opcode qp psn m sack_offset sack_bitmap"),
+        *_inner("requester"),
+        *_stream("requester.commands", "kind qp psn force"),
+    ],
+    "scoreboard": _stream("scoreboard.events", "kind qp psn missing"),
+    "events": _stream("events.event", "kind qp psn missing code"),
+    "nscc": [*_inner("nscc"), *_stream("nscc.cwnd", "index entry.cwnd", ready=False)],
+    "faults": [
+        *_inner("faults"),
+        *_stream("faults.errors", "index entry.stopped entry.cause", ready=False),
+    ],
+}
+
+
+class Section(NamedTuple):
+    title: str
+    at_sender: bool
+    rows: dict[str, str]
+    """Signals by label."""
+
+
+# Whole beats, which `labels` turns into words.
+PATH = "send_log.o__payload"
+REPORT = "events.event__payload"
+COMMAND = "requester.commands__payload"
+
+OVERVIEW = (
+    Section(
+        "sends",
+        True,
+        {
+            "doorbell": signal_name("doorbell.o", "valid"),
+            "token": signal_name("queues.tokens", "entry.op"),
+            "WQE": signal_name("context.o", "item.opcode"),
+            "payload read": signal_name("m_axi_dma_r", "valid"),
+            "PSN": signal_name("send_log.o", "frame.packet.psn"),
+            "path": PATH,
+            "TX": signal_name("m_axis_tx_t", "valid"),
+        },
+    ),
+    Section(
+        "receives",
+        False,
+        {
+            "RX": signal_name("s_axis_rx_t", "valid"),
+            "PSN": signal_name("reorder.i", "psn"),
+            "cack": "reorder.state.cack",
+            "action": signal_name("reorder.actions", "then.kind"),
+            "memory write": signal_name("m_axi_dma_w", "valid"),
+            "SACK": signal_name("sacks.o", "valid"),
+        },
+    ),
+    Section(
+        "recovers",
+        True,
+        {
+            "feedback": signal_name("requester.i", "opcode"),
+            "report": REPORT,
+            "command": COMMAND,
+            "QP error": signal_name("faults.errors", "entry.cause"),
+        },
+    ),
+    Section(
+        "commits",
+        False,
+        {
+            "flag": signal_name("commit.flags", "valid"),
+            "ACK": signal_name("commit.acks", "valid"),
+            "QP error": signal_name("faults.errors", "entry.cause"),
+        },
+    ),
+)
