@@ -9,21 +9,24 @@ from openrdma_sim.tools.design import Design
 
 def pytest_addoption(parser):
     parser.addoption("--seed", type=int, default=1, help="seed of the block benches")
-    parser.addoption("--waves", action="store_true", help="write each bench's waves to out/waves")
+    parser.addoption("--waves", action="store_true", help="write each test's waves to out/waves")
 
 
 @pytest.fixture
-def run_bench(request):
+def waves_file(request):
+    """Where this test's waves go, if they are wanted."""
+    name = re.sub(r"\W+", "-", request.node.name.removeprefix("test_")).strip("-")
+    return Path("out/waves") / f"{name}.fst" if request.config.getoption("--waves") else None
+
+
+@pytest.fixture
+def run_bench(request, waves_file):
     """Runs the cocotb tests of the calling module on a block."""
 
     def run(block, config, maker=None):
-        waves = None
-        if request.config.getoption("--waves"):
-            name = re.sub(r"\W+", "-", request.node.name.removeprefix("test_")).strip("-")
-            waves = Path("out/waves") / f"{name}.fst"
-        seed = request.config.getoption("--seed")
+        design, seed = Design(config, block, maker), request.config.getoption("--seed")
         try:
-            runner.run_bench(request.module.__name__, Design(config, block, maker), seed, waves)
+            runner.run_bench(request.module.__name__, design, seed, waves_file)
         except runner.BenchFailed as failure:
             raise pytest.fail.Exception(str(failure), pytrace=False) from None
 

@@ -19,12 +19,14 @@ def backend(request):
 
 
 @pytest.fixture
-def network(request, backend):
+def network(request, backend, waves_file):
     """Opens a cluster in lock step. Keywords that `Cluster` lacks are settings of the fabric."""
     clusters, failures = [], request.session.testsfailed
 
     def open_cluster(nics=backend, *, lockstep=True, **options):
         fabric = {key: options.pop(key) for key in FabricSettings.model_fields if key in options}
+        if waves_file and not clusters:
+            options.setdefault("waves", waves_file)
         cluster = Cluster(nics, fabric=FabricSettings(**fabric), lockstep=lockstep, **options)
         clusters.append(cluster)
         return cluster
@@ -33,6 +35,7 @@ def network(request, backend):
     with ExitStack() as stack:
         for cluster in clusters:
             if request.session.testsfailed > failures:
+                print(cluster.note_failure())
                 cluster.__exit__(AssertionError, None, None)
             else:
                 stack.enter_context(cluster).run_for(_SETTLING_US)

@@ -4,11 +4,14 @@ import typer
 
 from .bench import bench
 from .decode import decode
+from .dissector import dissector
+from .follow import follow
 from .generate import generate
 from .replay import replay
 from .route import route
 from .sim import sim
 from .synth import synth
+from .waves import waves
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -24,12 +27,15 @@ def _openrdma() -> None:
 
 
 app.command()(sim)
+app.command()(waves)
+app.command()(follow)
 app.command()(generate)
 app.command()(synth)
 app.command()(route)
 app.command()(bench)
 app.command()(replay)
 app.command()(decode)
+app.command()(dissector)
 
 
 def main() -> None:
