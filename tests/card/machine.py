@@ -7,6 +7,7 @@ import mmap
 import os
 import struct
 import threading
+import time
 from collections import deque
 from contextlib import contextmanager
 
@@ -49,6 +50,7 @@ class Turns:
 
     def __init__(self):
         self._guard, self._queue = threading.Lock(), deque()
+        self.time_moved = threading.Condition()
 
     @contextmanager
     def take(self):
@@ -234,9 +236,18 @@ class Machine(Linux):
     def sleep(self, ns):
         if ns >= 1_000_000:  # Waits for a link or a reset, in which nothing is simulated.
             self._skipped_ns += ns
+        elif threading.current_thread().daemon:
+            # A service waits for the test's threads to move time. If it moved time itself, a run
+            # would be as long as they were slow. It wakes now and then, to see if it must end.
+            until = self.now_ns() + ns
+            with self.turns.time_moved:
+                self.turns.time_moved.wait_for(lambda: self.now_ns() >= until, 0.02)
         else:
             with self.turns.take():
                 self.node.device.sleep(ns)
+            with self.turns.time_moved:
+                self.turns.time_moved.notify_all()
+            time.sleep(0)
 
     def _read_register(self, offset):
         if self.gone:

@@ -33,7 +33,7 @@ def on_both(host):
 
 def wait(machine, done):
     """Watches memory, as a kernel does, and leaves the driver alone."""
-    deadline = machine.now_ns() + 200_000_000
+    deadline = machine.now_ns() + 1_000_000_000
     while not done():
         assert machine.now_ns() < deadline
         machine.sleep(10_000)
