@@ -3,6 +3,7 @@
 import typer
 
 from .bench import bench
+from .card import card
 from .decode import decode
 from .dissector import dissector
 from .follow import follow
@@ -36,6 +37,7 @@ app.command()(bench)
 app.command()(replay)
 app.command()(decode)
 app.command()(dissector)
+app.add_typer(card, name="card")
 
 
 def main() -> None:
