@@ -10,8 +10,8 @@ from .warp import Warp
 class Pipe:
     """Warp n of a rank sends to warp n of the rank that `to` gives, if it gives one.
 
-    One flag counts the messages that have arrived, and another, going back, those that have been
-    read. A message that has been read has left its source too, so one count frees both slots.
+    A slot's flag rises when a message fills it, and a flag going back counts the messages read.
+    A message that has been read has left its source too, so that count frees both slots.
     """
 
     def __init__(
@@ -23,9 +23,10 @@ class Pipe:
         if len(self._from) < len(self._to):
             raise ValueError("a pipe takes messages to a rank from only one other")
         self._outbox, self._inbox = (job.slots(warps * slots, size) for _ in range(2))
-        self._arrived, self._freed, self._sent, self._read = (job.flags(warps) for _ in range(4))
+        self._filled, self._seen = (job.flags(warps * slots) for _ in range(2))
+        self._freed, self._sent, self._read = (job.flags(warps) for _ in range(3))
         boxes = self._outbox, self._inbox
-        self._forth = job.channel(*boxes, self._arrived, _only(self._to))
+        self._forth = job.channel(*boxes, self._filled, _only(self._to))
         self._back = job.channel(*boxes, self._freed, _only(self._from))
 
     def send(self, warp: Warp, data: bytes) -> Steps:
@@ -34,14 +35,16 @@ class Pipe:
         slot = self._slot(warp, number)
         yield from warp.wait(self._freed, warp.index, number + 1 - self._slots)
         warp.write(self._outbox, slot, data)
-        yield from warp.put(self._forth, peer, slot, slot)
-        yield from warp.signal(self._forth, peer, warp.index, number + 1)
+        # With a fence and a signal, the flag would queue behind the puts of the other warps.
+        yield from warp.put_signal(self._forth, peer, slot, slot)
 
     def receive(self, warp: Warp) -> Steps:
         """Returns the next message, and frees its slot."""
         peer, number = self._from[warp.rank], warp.add(self._read, warp.index)
-        yield from warp.wait(self._arrived, warp.index, number + 1)
-        data = warp.read(self._inbox, self._slot(warp, number))
+        slot = self._slot(warp, number)
+        seen = warp.add(self._seen, slot, 0)
+        warp.add(self._seen, slot, (yield from warp.wait(self._filled, slot, seen + 1)) - seen)
+        data = warp.read(self._inbox, slot)
         yield from warp.signal(self._back, peer, warp.index, number + 1)
         return data
 
