@@ -2,7 +2,6 @@
 
 import os
 import shutil
-from collections.abc import Sequence
 from pathlib import Path
 
 from openrdma.abi.config import NicConfig
@@ -26,7 +25,7 @@ def compiler() -> Path:
     return next(prefix.glob("bin/*-c++"))
 
 
-def build(source: Path, kernel: str | None = None, flags: Sequence[str] = ()) -> Path:
+def build(source: Path, kernel: str | None = None) -> Path:
     """A program with its own `main`, or one that launches `kernel`, which takes one struct.
 
     It is built again when the source or a header beside it changes.
@@ -35,7 +34,7 @@ def build(source: Path, kernel: str | None = None, flags: Sequence[str] = ()) ->
     runtime = "openrdma_kernel.h" if kernel else "openrdma_sim.h"
     launch = f"int main() {{ openrdma::sim::launch({kernel}); }}\n" if kernel else ""
     files[_MAIN] = f'#include "{runtime}"\n#include "{source.name}"\n{launch}'
-    command = [str(compiler()), *_FLAGS, *flags, _MAIN, "-o", "program"]
+    command = [str(compiler()), *_FLAGS, _MAIN, "-o", "program"]
 
     def make(folder: Path) -> None:
         for name, text in files.items():
