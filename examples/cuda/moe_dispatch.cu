@@ -27,7 +27,8 @@ extern "C" __global__ void moe_dispatch(Rank r) {
         const uint32_t slot = inbox * r.slots + count + __popc(senders & ((1u << lane) - 1));
         count += __popc(senders);
         if (owner != r.rank) {
-            if (failed(r, openrdma::put_warp(peer, token, slot, r.words, sends))) return;
+            if (failed(r, openrdma::put_warp(peer, token, slot, r.words, sends, r.timeout_ns)))
+                return;
         } else if (sends) {
             for (uint32_t n = 0; n < r.words; ++n)
                 r.target[slot * r.words + n] = r.source[token * r.words + n];
@@ -42,9 +43,10 @@ extern "C" __global__ void moe_dispatch(Rank r) {
         r.flags[inbox] = count + 1;
         return;
     }
-    if (failed(r, openrdma::signal(peer, inbox, count + 1))) return;
+    if (failed(r, openrdma::signal(peer, inbox, count + 1, r.timeout_ns))) return;
 
     // The same warp takes the opposite direction: from that rank to one of this rank's experts.
     const uint32_t *flag = r.flags + expert % experts_per_rank * r.ranks + owner;
-    if (!failed(r, openrdma::wait_flag(peer, flag, 1))) failed(r, openrdma::quiet(peer));
+    if (failed(r, openrdma::wait_flag(peer, flag, 1, r.timeout_ns))) return;
+    failed(r, openrdma::quiet(peer, r.timeout_ns));
 }

@@ -10,6 +10,8 @@ from ranks import EXAMPLES
 from openrdma.card import Card, Cuda, Exchange, Service, card_attributes, card_settings
 from openrdma.verbs import DriverError
 
+TIMEOUT_NS = 10_000_000_000
+
 
 def run(card, gpu, service, exchange, example, cubin, own):
     peer = 1 - own
@@ -21,7 +23,7 @@ def run(card, gpu, service, exchange, example, cubin, own):
         rank.accept(peer, answer)
         driver.flush()
     exchange.swap("connected")
-    gpu.run(cubin, example.kernel, rank.argument(), rank.blocks, rank.threads)
+    gpu.run(cubin, example.kernel, rank.argument(TIMEOUT_NS), rank.blocks, rank.threads)
     exchange.swap("done")  # Until then the peer may need this QP to acknowledge a resend.
     return rank.result()
 

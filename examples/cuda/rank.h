@@ -10,6 +10,7 @@ struct Rank {
     uint32_t *error;  // The Status of any call that failed.
     uint32_t rank, ranks;
     uint32_t slots, words;  // `source` has this many slots of this many words.
+    uint64_t timeout_ns;
 };
 
 OPENRDMA_CALL bool failed(const Rank &r, openrdma::Status status) {

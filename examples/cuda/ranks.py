@@ -59,11 +59,11 @@ class Rank:
         )
         self.handles.write(peer * HANDLE.size, queue.bind(binding))
 
-    def argument(self):
+    def argument(self, timeout_ns):
         """A `Rank` of rank.h."""
         buffers = (self.handles, self.source, self.target, self.flags, self.work, self.error)
         sizes = (self.rank, self.ranks, self.slots, self.words)
-        return struct.pack("6Q4I", *(buffer.address for buffer in buffers), *sizes)
+        return struct.pack("6Q4IQ", *(buffer.address for buffer in buffers), *sizes, timeout_ns)
 
     def result(self):
         """A line to print. Raises if the run went wrong."""

@@ -11,6 +11,9 @@ from openrdma_sim.bridge import Program, build
 from openrdma_sim.world.cluster import Cluster
 from openrdma_sim.world.settings import FabricSettings
 
+TIMEOUT_NS = 10_000_000
+"""Longer than the driver's retries, and short enough to simulate."""
+
 
 def simulate(cluster, example, attributes=None):
     """Returns a line for each rank."""
@@ -22,7 +25,8 @@ def simulate(cluster, example, attributes=None):
         ]
         for own, peer in permutations(ranks, 2):
             own.accept(peer.rank, peer.offer(own.rank))
-        status = program.run([it.argument() for it in ranks], ranks[0].blocks, ranks[0].threads)
+        arguments = [rank.argument(TIMEOUT_NS) for rank in ranks]
+        status = program.run(arguments, ranks[0].blocks, ranks[0].threads)
     if status:
         raise RuntimeError(f"the program ended with status {status}")
     return [rank.result() for rank in ranks]

@@ -25,11 +25,11 @@ static openrdma::Status produce(const Rank &r, uint32_t thread) {
             const uint32_t from = thread * kParts + part, to = message * kParts + part;
             for (uint32_t n = 0; n < r.words; ++n) r.source[from * r.words + n] = word(r.rank, to, n);
             const auto put = fused && to == last ? openrdma::put_signal : openrdma::put;
-            if (auto status = put(peer, from, to, length(r, to), openrdma::kDefaultTimeoutNs))
-                return status;
+            if (auto status = put(peer, from, to, length(r, to), r.timeout_ns)) return status;
         }
-        if (auto status = fused ? openrdma::kOk : openrdma::signal(peer, last, 1)) return status;
-        if (auto status = openrdma::quiet(peer)) return status;
+        if (auto status = fused ? openrdma::kOk : openrdma::signal(peer, last, 1, r.timeout_ns))
+            return status;
+        if (auto status = openrdma::quiet(peer, r.timeout_ns)) return status;
     }
     return openrdma::kOk;
 }
@@ -40,7 +40,7 @@ static openrdma::Status consume(const Rank &r, uint32_t thread) {
     const uint32_t sender = 1 - r.rank;
     for (uint32_t message = thread; message < r.slots / kParts; message += kProducers) {
         const uint32_t *flag = r.flags + message * kParts + kParts - 1;
-        if (auto status = openrdma::wait_flag(r.peers[sender], flag, 1)) return status;
+        if (auto status = openrdma::wait_flag(r.peers[sender], flag, 1, r.timeout_ns)) return status;
         for (uint32_t slot = message * kParts; slot < (message + 1) * kParts; ++slot) {
             for (uint32_t n = 0; n < r.words; ++n) {
                 const uint32_t sent = n < length(r, slot) ? word(sender, slot, n) : 0;

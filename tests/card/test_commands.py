@@ -10,6 +10,7 @@ from typer.testing import CliRunner
 from openrdma.abi import card as shell
 from openrdma.abi.config import NicConfig
 from openrdma.card import Card, Service, card_settings
+from openrdma_sim.cli import app
 from tests.gpu.examples import FOLDER, example
 
 commands = import_module("openrdma_sim.cli.card")
@@ -19,7 +20,7 @@ commands = import_module("openrdma_sim.cli.card")
 def run(monkeypatch):
     def invoke(machine, *arguments):
         monkeypatch.setattr(commands, "Linux", lambda: machine)
-        return CliRunner().invoke(commands.card, arguments)
+        return CliRunner().invoke(app, ["card", *arguments])
 
     return invoke
 
