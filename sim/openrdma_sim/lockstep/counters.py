@@ -31,9 +31,10 @@ def check_counters(shadow: Shadow, nic: dict[str, int]) -> None:
         within(f"counter {name}", model[name], model[name] + nic["tx_no_port"], nic[name], 32)
     total("of all frames sent", sum(model[name] for name in _SENT) + nic["tx_no_port"], *_SENT)
     # The ports do not show which side of a QP's end each token, packet or command fell on.
-    if shadow.ended_at is not None or any(life.cut_short for life in shadow.lives.values()):
+    lives = shadow.lives.values()
+    if shadow.raced or shadow.ended_at is not None or any(life.cut_short for life in lives):
         return
-    model["qp_errors"] = sum(bool(life.shown) for life in shadow.lives.values())
+    model["qp_errors"] = sum(bool(life.shown) for life in lives)
     for name in _BY_QP_STATE:
         total(name, model[name], name)
     within("counter ev_skips", 0, model["ev_skips"], nic["ev_skips"], 32)

@@ -8,8 +8,11 @@ from collections import deque
 from collections.abc import Callable
 from copy import copy
 from dataclasses import dataclass
+from itertools import chain
 
 from openrdma.abi.causes import Cause
+from openrdma.abi.records import PacketKind
+from openrdma.abi.tables import QpState
 
 from ..model.commit import Commit
 from ..model.context import Descriptor
@@ -118,6 +121,11 @@ class Life:
         return self.possible == {self.refusal}
 
     @property
+    def may_not_know(self) -> bool:
+        """The model has refused a request that the NIC may not have come to yet."""
+        return bool(self.qp.error) and not self.shown
+
+    @property
     def cut_short(self) -> bool:
         """It stopped at a point in its arrivals that the ports do not show."""
         return not self.qp.alive or (bool(self.shown) and not self.only_refused)
@@ -144,9 +152,14 @@ class Life:
         while self._scoreboards[0][0] < self.now() - PIPELINE_PS:
             self._scoreboards.popleft()
 
-    def needed_lately(self, resend: Descriptor) -> bool:
+    def may_obey(self, command: Descriptor) -> bool:
+        attrs = self.qp.attrs
+        if self.shown or (attrs.state, attrs.generation) != (QpState.RTS, command.generation):
+            return False
         recent = (board for until, board in self._scoreboards if until >= self.now() - PIPELINE_PS)
-        return any(board.needs(resend.psn, bool(resend.force)) for board in recent)
+        boards = chain([self.qp.requester.scoreboard], recent)
+        is_probe = command.kind == PacketKind.PROBE
+        return is_probe or any(board.needs(command.psn, bool(command.force)) for board in boards)
 
     def widen_gate(self) -> None:
         """The NIC may act on older feedback, so only the widest windows bind it."""

@@ -56,6 +56,8 @@ class Shadow:
         """When the NIC last sent a request."""
         self.completions_pending = 0
         self.commands_overflowed = False
+        self.raced = False
+        """A token came while its QP was stopping, so either counter may have it."""
         self.ended_at: int | None = None
         """When a QP last went to RESET."""
         self.counts: Counter[str] = Counter()
@@ -129,7 +131,8 @@ class Shadow:
             self.counts["tokens_stray"] += 1
             return self.stray.add(ring.context)
         life = self._life(qp)
-        if qp.error or life.token_refused:
+        self.raced |= life.may_not_know
+        if life.shown or life.token_refused:
             self.counts["tokens_refused"] += 1
             return
         if life.waiting_tokens >= 1 << qp.attrs.queue_bits:
@@ -161,10 +164,8 @@ class Shadow:
         if command.kind == PacketKind.RAW:
             if reads := payload_reads(self.tables, command, qp.attrs):
                 self.raw_sends.append(Send(self.now, command, None, reads))
-        elif qp.sending and command.generation == qp.attrs.generation:
-            life = self._life(qp)
-            if qp.wants(command) or life.needed_lately(command):
-                life.commands.append(self._send(life, command))
+        elif qp.alive and (life := self._life(qp)).may_obey(command):
+            life.commands.append(self._send(life, command))
         waiting = sum(len(life.commands) for life in self.lives.values()) + len(self.raw_sends)
         self.commands_overflowed |= waiting > COMMAND_QUEUE
 
@@ -225,9 +226,7 @@ class Shadow:
                 life.nak_owed_at = life.nak_owed_at or self.now
             return
         msn, response = responder.msn, responder.request(packet)
-        self.counts[response.counter] += 1
-        if packet.ce and response.counter == "rx_packets":
-            self.counts["rx_marked"] += 1
+        response.count(packet, self.counts)
         if response.reply:
             life.replies.append(Owed(self.now, response.reply))
         if response.cause:

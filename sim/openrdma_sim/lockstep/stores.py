@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
-from openrdma.abi.records import COMPLETION
+from openrdma.abi.records import COMPLETION, RAW_SLOT, RAW_TRAILER
 
 from ..model.translation import locate
 from ..model.work import Completion, Flag, Place
@@ -15,6 +15,7 @@ from .mismatch import Mismatch, same, same_bytes, same_fields
 from .shadow import Shadow
 
 Done = Callable[[bool], None] | None
+_RAW_ROOM = RAW_SLOT - RAW_TRAILER.size
 
 
 class Stores:
@@ -86,7 +87,7 @@ class Stores:
 
     def _raw_frame(self, address: int, data: bytes) -> Done:
         frames = self.shadow.raw_frames
-        while len(frames) > 1 and frames[0].optional and not frames[0].item[1].startswith(data):
+        while len(frames) > 1 and frames[0].optional and frames[0].item[1][:_RAW_ROOM] != data:
             frames.popleft()
         if self.rings.raw.room <= 0:
             raise Mismatch("payload write", "a full raw ring", f"{len(data)} bytes at {address:#x}")

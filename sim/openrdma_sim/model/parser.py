@@ -10,7 +10,10 @@ from .headers import ENDPOINT, FEEDBACK
 from .registers import Settings
 from .tables import Entry
 
+LONGEST_FRAME = 1 << 14
+"""The rest of a longer one is not looked at."""
 _FULL_MEMBER = 0x8000
+_ETHERNET_HEADER = 14
 
 
 class Drop(Enum):
@@ -24,7 +27,7 @@ class Drop(Enum):
 def parse(frame: bytes, settings: Settings) -> Packet | Drop:
     ports, trims = (settings.udp_port, *PORTS), (settings.dscp_trimmed, settings.dscp_lasthop)
     try:
-        packet = decode(frame, ports, trims)
+        packet = decode(frame[:LONGEST_FRAME], ports, trims)
     except NotMrc:
         return Drop.FOREIGN
     except Malformed as error:
@@ -46,7 +49,9 @@ def _is_ours(packet: Packet, settings: Settings) -> bool:
 
 def is_for_host(frame: bytes, settings: Settings) -> bool:
     """Whether a foreign frame goes to the raw frame ring."""
-    return len(frame) >= 6 and (bool(frame[0] & 1) or int.from_bytes(frame[:6]) == settings.mac)
+    if len(frame) < _ETHERNET_HEADER:
+        return False
+    return bool(frame[0] & 1) or int.from_bytes(frame[:6]) == settings.mac
 
 
 def matches_qp(packet: Packet, attrs: Entry) -> bool:

@@ -20,8 +20,11 @@ from .window import RCVD_UNIT
 
 SACK_HORIZON = 8192
 """A SACK whose cack_psn is this far behind `sent` is stale."""
+MSN_HORIZON = 8192
+"""An MSN this far past `completed` claims more than any window holds, and is not believed."""
 SKIP_ONCE, SKIP_ALWAYS = 1, 2
 
+_NAK_BITS = 0x60
 _NAK_CAUSES: dict[int, Cause] = {
     Syndrome.INVALID_REQUEST: Cause.REMOTE_INVALID_REQUEST,
     Syndrome.REMOTE_ACCESS: Cause.REMOTE_ACCESS,
@@ -122,11 +125,12 @@ class Requester:
         psn = board.unwrap(wire_psn)
         if psn < board.acked:
             return Outcome()
-        if aeth.syndrome > Syndrome.ACK:
+        if aeth.syndrome & _NAK_BITS:
             return Outcome("rx_acks", cause=_NAK_CAUSES.get(aeth.syndrome, Cause.REMOTE_OPERATION))
         board.acked = psn
         board.advance(psn)
-        self.completed = max(self.completed, unwrap(aeth.msn, self.completed))
+        if (messages := aeth.msn - self.completed & PSN_MASK) < MSN_HORIZON:
+            self.completed += messages
         while self._flags and self._flags[0] <= psn:
             self._flags.popleft()
         if self._nacked:

@@ -1,5 +1,6 @@
 """The responder's accept stage. Its answers depend only on the order in which requests arrive."""
 
+from collections import Counter
 from dataclasses import dataclass, field
 
 from openrdma.abi.causes import Cause
@@ -30,6 +31,13 @@ class Response:
     """A SACK or NACK, which leaves at once."""
     work: list[Work] = field(default_factory=list)
     cause: Cause = Cause.NONE
+
+    def count(self, packet: Packet, counters: Counter[str]) -> None:
+        if self.counter:
+            counters[self.counter] += 1
+        if self.counter == "rx_packets" and (packet.ce or self.cause):
+            counters["rx_marked"] += packet.ce
+            counters["rx_refused"] += bool(self.cause)
 
 
 @dataclass(slots=True)
@@ -62,6 +70,8 @@ class Responder:
         self.rqmsn = start.first_rqmsn
         self._acked = self.window.cack
         self._held: dict[int, _Held] = {}
+        self._stash: dict[int, Flag | Completion] = {}
+        """By RQMSN, in which order they complete."""
         self._nak_tick: int | None = None
 
     def request(self, packet: Packet) -> Response:
@@ -122,10 +132,16 @@ class Responder:
             response.work += held.payload
             held.payload = []
         self._held[psn] = held
-        cack, rqmsn = window.cack, self.rqmsn
+        if held.immediate and packet.meth:
+            self._stash[packet.meth.rqmsn] = held.immediate
+        cack, rqmsn, msn = window.cack, self.rqmsn, self.msn
         window.record(psn, packet.udp.length + NOMINAL_OVERHEAD)
         for in_order in range(cack + 1, window.cack + 1):
-            response.work += self._release(self._held.pop(in_order))
+            self._release(self._held.pop(in_order), response)
+        if response.cause:
+            self.msn = msn
+            response.work.append(Ack(window.cack, msn, nak_syndrome(response.cause)))
+            return response
         urgent, threshold = bool(bth.rtx) or packet.ce, self.settings.sack_bytes
         if window.draws_sack(psn, len(packet.payload), bool(bth.ar), urgent, threshold):
             response.reply = self._sack(packet, psn - window.cack)
@@ -133,12 +149,17 @@ class Responder:
             response.work.append(self._ack())
         return response
 
-    def _release(self, held: _Held) -> list[Work]:
+    def _release(self, held: _Held, response: Response) -> None:
         self.msn += held.ends_message
+        response.work += held.payload
         if held.immediate is None:
-            return [*held.payload]
-        self.rqmsn += 1
-        return [*held.payload, held.immediate]
+            return
+        if immediate := self._stash.pop(self.rqmsn & MASK_16, None):
+            self.rqmsn += 1
+            response.work.append(immediate)
+        else:
+            # The peer skipped or repeated an RQMSN.
+            response.cause = Cause.INVALID_REQUEST
 
     def _ack(self) -> Ack:
         self._acked = self.window.cack

@@ -77,10 +77,7 @@ class Receiver:
             response = qp.responder.request_in_error(qp.error, self.reporter.ticks())
         else:
             response = qp.responder.request(packet)
-        if response.counter:
-            self.counters[response.counter] += 1
-        if response.counter == "rx_packets":
-            self.counters["rx_marked"] += packet.ce
+        response.count(packet, self.counters)
         if response.reply:
             self.egress.reply(qp, response.reply)
         self.reporter.stop(qp, response.cause)
