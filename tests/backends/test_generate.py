@@ -15,6 +15,8 @@ from openrdma.abi.config import NicConfig
 from openrdma.abi.reference import reference
 from openrdma_sim.cli import app
 from openrdma_sim.tools import toolchain, verilate
+from openrdma_sim.tools.cache import cache_root
+from openrdma_sim.tools.design import Design
 from openrdma_sim.tools.toolchain import ToolError
 
 REPOSITORY = Path(__file__).resolve().parents[2]
@@ -55,6 +57,33 @@ def test_a_block_needs_no_simulator_and_is_the_same_each_time(tmp_path):
     assert "input [3:0] port_up;" in first and "output [7:0] o_payload_route_ev;" in first
 
 
+def test_a_block_comes_with_its_ports_and_an_example_that_lints(tmp_path):
+    assert generate("--block", "fetch", "--out", tmp_path).exit_code == 0
+    verilog, page = ((tmp_path / f"openrdma_fetch.{kind}").read_text() for kind in ("v", "md"))
+    modules = re.findall(r"^module \\?(\S+?) ?\(", verilog, re.M)
+    assert len(modules) > 1 and all(name.startswith("openrdma_fetch") for name in modules)
+    assert "| `m_axi_araddr` | out | 64 |" in page and "| `i_valid` | in | 1 |" in page
+    example = re.search(r"```verilog\n(.*)```", page, re.S)[1]
+    user = (
+        f"// verilator lint_off UNDRIVEN\nmodule user(input clk, input rst);\n{example}endmodule\n"
+    )
+    (tmp_path / "user.v").write_text(verilog + user)
+    verilate.lint(tmp_path / "user.v", "user")
+
+
+def test_fusesoc_finds_the_generated_core(tmp_path):
+    tools = Path(sys.executable).parent
+    command = [tools / "fusesoc", "--cores-root", REPOSITORY, "run", "--setup", "--target", "lint"]
+    own = {"PATH": f"{tools}{os.pathsep}{os.environ['PATH']}", "HOME": str(tmp_path)}
+    own["OPENRDMA_CACHE"] = str(cache_root())
+    subprocess.run(
+        [*command, "openrdma:openrdma:nic"], cwd=tmp_path, env=os.environ | own, check=True
+    )
+    (arguments,) = tmp_path.glob("build/**/*.vc")
+    (source,) = re.findall(r"\S+\.v$", arguments.read_text(), re.M)
+    assert (arguments.parent / source).read_bytes() == Design().verilog().read_bytes()
+
+
 @pytest.mark.parametrize(
     ("arguments", "says"),
     [
@@ -62,6 +91,12 @@ def test_a_block_needs_no_simulator_and_is_the_same_each_time(tmp_path):
         (["--set", "nic.data_widht=512"], "data_width"),
         (["--set", "fabric.loss=0.1"], "only nic.* keys"),
         (["--block", "spayer"], 'did you mean "sprayer"'),
+        (["--board", "u28"], 'did you mean "u280"'),
+        (["--board", Path(__file__).parent], "board.toml: No such file"),
+        (["--board", "u250", "--block", "sprayer"], "leave out --block"),
+        (["--board", "u250", "--set", "nic.ports=4"], "has 2 ports"),
+        (["--board", "u55c", "--set", "nic.data_width=1024"], "512 bits"),
+        (["--board", "u55c", "--set", "nic.clock_mhz=400"], "250 MHz"),
         (["--out", __file__], "not a folder"),
     ],
 )

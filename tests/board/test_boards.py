@@ -3,16 +3,17 @@
 import re
 import shutil
 from collections import Counter
+from dataclasses import asdict
 
 import pytest
 
 from openrdma.abi import card
 from openrdma.abi.config import NicConfig
 from openrdma_sim.boards import designs
-from openrdma_sim.boards.catalog import boards
+from openrdma_sim.boards.catalog import boards, load_card
 from openrdma_sim.boards.folder import BLACK_BOXES
 from openrdma_sim.tools.design import Design
-from tests.backends.test_generate import generate
+from tests.backends.test_generate import REPOSITORY, generate
 
 from .tools import GOOD_RUN, core_box, names, vivado, yosys
 
@@ -184,6 +185,14 @@ def test_the_verilog_lints_and_synthesizes(tmp_path, board):
 
     inner, log = yosys(flow.format(shell.top), folder.text("openrdma_shell.v"), folder.boxes[1])
     cells = Counter(cell["type"] for cell in inner[shell.top]["cells"].values())
+    print(f"the shell's cells: {dict(cells)}")
     assert not re.search(r"^Mapping memory \S+ in", log, re.M), "a RAM became registers"
     assert not [kind for kind in cells.keys() - {"$scopeinfo"} if kind.startswith(("LD", "$"))]
     assert cells["openrdma_nic"] == 1 and cells["RAMB36E2"] == 33
+
+
+def test_the_guide_names_every_board_and_parameter():
+    guide = (REPOSITORY / "docs" / "integration.md").read_text("utf-8")
+    for name, folder in boards().items():
+        assert f"| `{name}` | `{load_card(folder).spec.part}` |" in guide
+    assert [name for name in asdict(NicConfig()) if f"`{name}`" not in guide] == []
