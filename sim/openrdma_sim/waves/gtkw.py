@@ -11,7 +11,7 @@ from vcd.gtkw import GTKWColor, GTKWSave
 from . import names
 from .fst import Scope
 
-_WINDOW = (1400, 800)
+_WINDOW = (1400, 830)
 _SIGNALS_WIDTH, _WAVES_WIDTH = 270, 1050
 _ZOOM_PIXELS = 200
 """At zoom z, GTKWave draws 2 ** -z units of time in this many pixels."""
@@ -78,7 +78,8 @@ class _Writer:
         form = f"0{-(-width // 4)}X" if base == "hex" else "d"
         self._out.trace(
             f"{trace.scope.name}.{trace.signal}" + (f"[{width - 1}:0]" if width > 1 else ""),
-            alias=trace.label,
+            # GTKWave would show only what follows the last dot.
+            alias=trace.label.replace(".", " "),
             color=trace.color,
             datafmt=base if width > 1 else "bin",
             translate_filter_file=str(self._filter(texts, form)) if texts else None,

@@ -133,6 +133,7 @@ OVERVIEW = (
         False,
         {
             "flag": signal_name("commit.flags", "valid"),
+            "flags so far": "registers.flags",
             "ACK": signal_name("commit.acks", "valid"),
             "QP error": signal_name("faults.errors", "entry.cause"),
         },
