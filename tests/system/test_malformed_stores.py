@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from openrdma.abi import registers, tables, token
 from openrdma.abi.config import NicConfig
-from openrdma.abi.records import PACKET, PacketKind
+from openrdma.abi.records import PACKET
 from openrdma.verbs import Cause
 from openrdma_sim.model.registers import BadAccess, RegisterFile
 from openrdma_sim.model.tables import table_sizes
@@ -81,8 +81,6 @@ def command(word, qp):
     """Any record but one for the healthy QP's present life, which the NIC would believe."""
     record = PACKET.unpack(word) | {"qp": qp}
     record["generation"] |= 0x80
-    if record["kind"] == PacketKind.RAW:
-        record["kind"] = PacketKind.PROBE
     return entry_writes(registers.COMMAND, PACKET.pack(**record))
 
 

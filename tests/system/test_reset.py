@@ -8,6 +8,7 @@ from openrdma.abi import registers, token
 from openrdma.verbs import Cause, QpAttributes
 
 from .flows import Flow, Tap, assert_stopped, counter
+from .peer import Peer
 
 REPLAYED = 40
 
@@ -71,3 +72,16 @@ def test_a_reset_takes_away_every_region_and_restores_every_register(network):
     flow = Flow(cluster, 100, ends=cluster.connect(peer, node, QpAttributes()), binding=binding)
     assert_stopped(cluster, flow.start().near, Cause.REMOTE_ACCESS)
     assert not any(old.read())
+
+
+def test_a_peer_that_skips_an_rqmsn_cannot_release_a_flag_from_before_the_reset(network):
+    cluster = network(lockstep=False, nodes=1)
+    (node,), old = cluster.nodes, Peer(cluster)
+    old.send(old.flag(0, rqmsn=1, value=77))
+    settings = node.driver.settings
+    node.reset()
+    node.open(settings)
+    new = Peer(cluster)
+    new.send(new.flag(0, rqmsn=2, value=5))
+    assert_stopped(cluster, new.end, Cause.INVALID_REQUEST)
+    assert not any(new.flags.read())

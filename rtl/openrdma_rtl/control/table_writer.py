@@ -35,7 +35,9 @@ class TableWriter(wiring.Component):
         cleared = [table not in _NOT_CLEARED for table in tables.TABLES]
         depths = [depth(config, table) for table in tables.TABLES]
         longest = max(
-            config.reorder_pages, *(size for size, on in zip(depths, cleared, strict=True) if on)
+            config.reorder_pages,
+            config.flags,
+            *(size for size, on in zip(depths, cleared, strict=True) if on),
         )
         last = Signal(25)
         named = Signal(len(tables.TABLES))

@@ -11,7 +11,7 @@ from openrdma.abi.layout import Header
 from openrdma.abi.records import PacketKind
 from openrdma.abi.wire import Opcode
 
-from ..layouts import ACK, FAULT, FETCHED, OUTGOING, QP_ERROR, REPLY
+from ..layouts import ACK, FAULT, FETCHED, OUTGOING, QP_ERROR, REPLY, counts
 from ..lib.bits import Expr, assign, extend, on_wire
 from ..lib.pipeline import Pipeline
 from ..lib.ram import mirror, updates
@@ -44,6 +44,7 @@ class Launch(wiring.Component):
                 "o": Out(stream.Signature(OUTGOING)),
                 "launched": Out(1),
                 "faults": Out(stream.Signature(FAULT)),
+                "counts": Out(counts("commands_cancelled")),
             }
         )
 
@@ -88,6 +89,8 @@ class Launch(wiring.Component):
         alive = (p.qp.state == tables.QpState.RTS) & (p.qp.generation == packet.generation)
         alive &= ~p.error.stopped
         p.cancelled = failed | ~(raw | alive)
+        # A raw frame has no QP to stop.
+        m.d.sync += self.counts.commands_cancelled.eq(p.moves & failed & raw)
         faults = self.faults
         drain(m, faults)
         with m.If(p.moves):

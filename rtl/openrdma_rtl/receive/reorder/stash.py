@@ -24,15 +24,17 @@ def flag_location(target: Expr) -> dict[str, Expr]:
 
 class Stash:
     """A slot for each RQMSN in flight. A slot names its owner, so that a peer that skips an RQMSN
-    cannot release what another QP left there.
+    cannot release what another QP left there. Reset clears every slot, since generations restart.
     """
 
-    def __init__(self, m: Module, config: NicConfig, attributes: Expr, qp: Expr) -> None:
+    def __init__(self, m: Module, config: NicConfig, bus: Expr, attributes: Expr, qp: Expr) -> None:
         self._m = m
+        self._bus = bus
         self._attributes = attributes
         self._life = Cat(qp, attributes.generation)
         self._target = struct(page=log2(config.pages), word=_OFFSET - 2, tag=LOCATION["tag"].width)
-        # A completion has no target, and keeps its length there.
+        # A completion has no target, and keeps its length there. The top bit, which no length
+        # reaches, then marks a cleared slot.
         slot = struct(owner=len(self._life) + 1, flag=1, value=32, target=self._target)
         self._ram = Ram(m, "stash", slot, config.flags)
         self.put = Signal(name="stash_put")
@@ -53,7 +55,11 @@ class Stash:
             target, at, word=(at.offset & below(at.page_size + PAGE_BITS, _OFFSET))[2:]
         )
         kept = Mux(arrival.flag, target, fit(arrival.dmalen, self._target.size))
-        entry = Cat(self._owner(arrival.rqmsn), arrival.flag, arrival.immediate, kept)
-        self._ram.write(self._index(arrival.rqmsn), entry, self.put)
+        clearing = self._bus.clearing
+        index = Mux(clearing, self._bus.index, self._index(arrival.rqmsn))
+        flag, kept = arrival.flag & ~clearing, Cat(kept[:-1], kept[-1] | clearing)
+        entry = Cat(self._owner(arrival.rqmsn), flag, arrival.immediate, kept)
+        self._ram.write(index, entry, self.put | clearing)
         slot = self._ram.read(self._index(next_rqmsn))
-        return slot, delayed(m, "slot_ours", slot.owner == self._owner(next_rqmsn))
+        cleared = ~slot.flag & slot.target.tag[-1]
+        return slot, delayed(m, "slot_ours", (slot.owner == self._owner(next_rqmsn)) & ~cleared)

@@ -81,7 +81,7 @@ class Turn:
         self.owed = Signal(struct(sack=1, ack=1, taken=1), name="owed")
         self.msn_before = Signal(24, name="msn_before")
         self.window = Window(m, config, bus)
-        self.stash = Stash(m, config, self.qp, state.qp)
+        self.stash = Stash(m, config, bus, self.qp, state.qp)
         self.slot, self.slot_ours = self.stash.connect(self.packet, state.now.next_rqmsn)
         ring, consumed = ports.settings.completion_ring, ports.settings.completion_consumed
         self.ring = PagedRing(m, "completions", ring, consumed, records.COMPLETION.size)

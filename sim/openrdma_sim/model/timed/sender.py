@@ -134,11 +134,13 @@ class Sender:
             self._make_ready(job)
 
     def _read_failed(self, job: Job) -> None:
-        job.dropped = True
+        was_dropped, job.dropped = job.dropped, True
         if job.body:
             self.reporter.stop(job.qp, Cause.DMA_READ)
             for other in self.egress.packets:
                 other.dropped |= other.qp is job.qp and other.body is not None
+        elif not was_dropped:
+            self.node.counters["commands_cancelled"] += 1
 
     def _make_ready(self, job: Job) -> None:
         job.ready_at = self.agenda.now + READ_TO_FRAME * self.cycle_ps
