@@ -30,10 +30,12 @@ class Rig:
         dut.rst.value = dut.m_axi_doorbell_awready.value = dut.m_axi_doorbell_wready.value = 1
         dut.accesses_ready.value, dut.answers_valid.value = 1, 0
         Clock(dut.clk, 4000, "ps", "gpi").start()
+        # Until reset has acted, the outputs are random.
+        await ClockCycles(dut.clk, 2)
         rig.host = AxiMaster(AxiBus.from_prefix(dut, "s_axi"), dut.clk, dut.rst)
         for side in rig.host.write_if, rig.host.read_if:
             side.log.setLevel("WARNING")
-        await ClockCycles(dut.clk, 4)
+        await ClockCycles(dut.clk, 2)
         dut.rst.value = 0
         cocotb.start_soon(rig.watch())
         return rig
