@@ -35,7 +35,7 @@ function story(flow, packet) {
     element("p", {}, `${what} from node ${flow.src} to QP ${qpn} of node ${flow.dst}`),
     element("ol", {}, ...stepsOf(flow, packet).map(({ item }) => item)),
     element("p", {}, "In this run's folder:"),
-    element("code", {}, `tshark -X lua_script:mrc.lua -r node${flow.src}-tx.pcap -Y '${filter}'`),
+    element("code", {}, `tshark -X lua_script:mrc.lua -t e -r node${flow.src}-tx.pcap -Y '${filter}'`),
     ...(RUN.waves ? [element("code", {}, `openrdma follow . --flow ${flow.index} --psn ${psn}`)] : []),
   ];
 }
