@@ -24,6 +24,8 @@ class Stores:
     def __init__(self, shadow: Shadow) -> None:
         self.shadow, self.rings = shadow, shadow.node.rings
         self.trailers: deque[Owed[Write]] = deque()
+        self.open_slots: set[int] = set()
+        """Sequence numbers of the completion ring that a later entry has passed."""
 
     def payload(self, address: int, data: bytes) -> Done:
         queues = [(f"{life} payload", life.payload) for life in self._lives() if life.payload]
@@ -76,14 +78,25 @@ class Stores:
         entry = COMPLETION.decode(data)
         life = self.shadow.lives.get(entry["qp"])
         owed = life.flags.popleft().item if life and life.flags else None
-        if life is None or not isinstance(owed, Completion) or self.rings.completions.room <= 0:
-            raise Mismatch("completion", "none, or no room for one", entry)
-        self.shadow.completions_pending -= 1
-        expected = self.rings.completion(life.qp, owed)
+        if life is None or not isinstance(owed, Completion):
+            raise Mismatch("completion", "none", entry)
+        expected = self.rings.completion(life.qp, owed, self._claim(entry["sequence"]))
         if life.qp.alive:
             same_fields(f"{life} completion", COMPLETION.decode(expected.data), entry)
         same(f"{life} completion address", self._address(expected), address)
         return life.commit.flag_done
+
+    def _claim(self, sequence: int) -> int:
+        """Slots are taken in order, but direct and ordered QPs may fill theirs out of it."""
+        ring, shadow = self.rings.completions, self.shadow
+        while sequence not in self.open_slots:
+            if ring.room <= 0 or len(self.open_slots) >= shadow.completions_pending:
+                raise Mismatch("completion.sequence", "a slot that is free and due", sequence)
+            ring.claim()
+            self.open_slots.add(ring.produced)
+        self.open_slots.remove(sequence)
+        shadow.completions_pending -= 1
+        return sequence
 
     def _raw_frame(self, address: int, data: bytes) -> Done:
         frames = self.shadow.raw_frames

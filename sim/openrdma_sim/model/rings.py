@@ -52,16 +52,19 @@ class Rings:
         """Claims a slot."""
         return self.settings.event_base + EVENT.size * self.events.claim()
 
-    def completion(self, qp: Qp, completion: Completion) -> Flag:
-        """Claims a slot."""
-        offset = COMPLETION.size * self.completions.claim()
+    def completion(self, qp: Qp, completion: Completion, sequence: int | None = None) -> Flag:
+        """Claims a slot, unless it is given the sequence number of one that is claimed."""
+        if sequence is None:
+            self.completions.claim()
+            sequence = self.completions.produced
+        offset = COMPLETION.size * ((sequence - 1) % self.completions.size)
         entry = COMPLETION.encode(
             immediate=completion.immediate,
             length=completion.length,
             qp=qp.index,
             generation=qp.attrs.generation,
             written=1,
-            sequence=self.completions.produced,
+            sequence=sequence,
         )
         return Flag(_span(self.settings.completion_ring, offset, entry), entry)
 
