@@ -205,7 +205,10 @@ def test_a_failed_run_gives_the_window_that_shows_its_failure(tmp_path):
 
 def test_a_test_that_fails_names_its_waveform_and_follow_names_the_error(tmp_path):
     fst = tmp_path / "refused.fst"
-    with pytest.raises(AssertionError) as failure, Cluster("cocotb", waves=fst) as cluster:
+    with (
+        pytest.raises(AssertionError) as failure,
+        Cluster("cocotb", waves=fst, lockstep=True) as cluster,
+    ):
         a, b = cluster.nodes
         near, _ = cluster.connect(a, b)
         doorbell = near.context(a.buffer(8), b.buffer(8), rkey=0xBAD).doorbell

@@ -31,7 +31,7 @@ from .common import (
 
 _SHOWN_FLOWS = 16
 _COUNTS = ("packets", "lost", "resent", "duplicates")
-_AROUND_FAILURE_US = (20, 2)
+_AROUND_FAILURE_US = (20, 10)
 
 
 def sim(

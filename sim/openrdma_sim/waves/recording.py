@@ -28,7 +28,7 @@ class Recording:
     def __init__(self, path: Path, window_us: tuple[float, float] | None = None) -> None:
         self.path = path
         self._window_us = window_us
-        self._window = Window(NEVER, NEVER) if window_us else Window()
+        self.window = Window(NEVER, NEVER) if window_us else Window()
         self._origin = 0
         self._nodes: list[int] = []
         self._writes: list[tuple[Frame, Transit]] = []
@@ -38,10 +38,10 @@ class Recording:
         self._origin = now
         if self._window_us:
             ends = (min(now + us * US, NEVER) for us in self._window_us)
-            self._window.start, self._window.end = map(round, ends)
+            self.window.start, self.window.end = map(round, ends)
 
-    def tracing(self, make: Callable[..., Backend]) -> Callable[..., Backend]:
-        """Has an RTL back end write the waves."""
+    def watching_backend(self, make: Callable[..., Backend]) -> Callable[..., Backend]:
+        """Wraps the maker of the back end that writes the waves, to learn its nodes."""
 
         def make_traced(config: NicConfig, board: Board, nodes: Sequence[Any]) -> Backend:
             if self._nodes:
@@ -49,7 +49,7 @@ class Recording:
             self.path.parent.mkdir(parents=True, exist_ok=True)
             # Verilator goes on in silence if it cannot write the file.
             self.path.write_bytes(b"")
-            backend = make(config, board, nodes, waves=self.path, window=self._window)
+            backend = make(config, board, nodes)
             self._nodes = [node.index for node in nodes]
             return backend
 
@@ -66,7 +66,7 @@ class Recording:
                 self._finish(cluster)
 
     def _note(self, transit: Transit) -> None:
-        headers, window = transit.headers, self._window
+        headers, window = transit.headers, self.window
         if headers and headers.is_write and window.start <= transit.time < window.end + _IN_THE_MAC:
             stamp = wire.TSETH.decode(headers.after_bth[wire.METH.size :])["tx_timestamp"]
             route = transit.time, transit.src, transit.dst, transit.port, transit.path
@@ -77,7 +77,7 @@ class Recording:
         # Every cluster imports this module, and few write waves.
         from . import layout, names
 
-        start, end = self._window.start, min(self._window.end, cluster.kernel.now)
+        start, end = self.window.start, min(self.window.end, cluster.kernel.now)
         if start + cluster.board.cycle_ps >= end:
             # An FST with no time in it cannot be opened.
             self.path.unlink()

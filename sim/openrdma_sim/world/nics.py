@@ -25,7 +25,7 @@ def factory(name: str, *, lockstep: bool = False, waves: Recording | None = None
     module, class_name = _CLASSES[name]
     make: BackendFactory = getattr(import_module(module), class_name)
     if name != "model" and waves:
-        make = waves.tracing(make)
+        make = partial(make, waves=waves.path, window=waves.window)  # type: ignore[call-arg]
     if name != "model" and lockstep:
         make = partial(import_module("openrdma_sim.lockstep").LockStep, make)
-    return make
+    return waves.watching_backend(make) if name != "model" and waves else make
