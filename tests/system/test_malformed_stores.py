@@ -11,7 +11,7 @@ from openrdma.verbs import Cause
 from openrdma_sim.model.registers import BadAccess, RegisterFile
 from openrdma_sim.model.tables import table_sizes
 
-from .flows import Flow
+from .flows import Flow, pause_cpus
 
 SIZE, VICTIMS = 3000, 6
 
@@ -126,6 +126,19 @@ def test_bad_register_writes_and_commands_are_refused_and_harm_no_qp(network, ch
     writes, file = [write for sequence in chosen for write in sequence], RegisterFile(NicConfig())
     assert write_all(healthy.near.node, writes) == [model_refuses(file, *it) for it in writes]
     healthy.finish()
+
+
+def test_commands_beyond_the_queue_are_dropped_and_counted(network):
+    """The link is so slow that the probes back up through the whole send path."""
+    cluster = network(lockstep=False, link_gbps=0.1)
+    flow = Flow(cluster, SIZE)
+    node, qp = flow.near.node, flow.near.qp
+    pause_cpus(cluster)
+    probe = PACKET.pack(kind=PacketKind.PROBE, qp=qp.index, generation=qp.generation)
+    *words, last = entry_writes(registers.COMMAND, probe)
+    write_all(node, words + [last] * 1500)
+    counts = node.driver.counters("commands_dropped", "tx_probes")
+    assert counts["commands_dropped"] > 0 and sum(counts.values()) <= 1500 - 512
 
 
 def test_every_offset_refuses_or_answers_as_the_register_map_says(network):

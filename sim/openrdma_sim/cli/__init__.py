@@ -12,6 +12,7 @@ from .replay import replay
 from .route import route
 from .sim import sim
 from .synth import synth
+from .verify import app as verify
 from .waves import waves
 
 app = typer.Typer(
@@ -38,6 +39,7 @@ app.command()(replay)
 app.command()(decode)
 app.command()(dissector)
 app.add_typer(card, name="card")
+app.add_typer(verify, name="verify")
 
 
 def main() -> None:

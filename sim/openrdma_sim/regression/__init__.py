@@ -1,0 +1,1 @@
+"""The constrained-random regression, the soak, and their coverage."""

@@ -1,0 +1,104 @@
+"""One seed from start to end, as a record that says how to run it again."""
+
+import math
+import time
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from shlex import join
+
+from openrdma.abi.config import NicConfig
+from openrdma.verbs import CapacityError
+
+from ..lockstep import Unsupported
+from ..scenario import InputError, nic_settings
+from ..tools.toolchain import ToolError
+from ..waves.recording import Recording
+from ..world.cluster import Cluster
+from ..world.kernel import US
+from .constraints import Plan, build_of, draw
+from .trial import Tally, Trial
+
+SHORT_US = 40
+_WAVES_BEFORE_US = 30
+
+
+@dataclass(frozen=True)
+class Job:
+    seed: int
+    us: float = SHORT_US
+    lockstep: bool = True
+    backend: str = "native"
+    sets: tuple[str, ...] = ()
+    """`nic.*` keys of a build to use in place of the one that the seed picks."""
+
+    @property
+    def config(self) -> NicConfig:
+        return nic_settings(self.sets)[0] if self.sets else build_of(self.seed)
+
+    def plan(self) -> Plan:
+        return draw(self.seed, self.us, self.config)
+
+    def command(self, failed_at: int) -> str:
+        words = ["openrdma", "verify", "seed", str(self.seed), "--us", str(self.us)]
+        words += [word for setting in self.sets for word in ("--set", setting)]
+        words += ["--backend", self.backend] * (self.backend != "native")
+        if self.backend != "model":
+            words += ["--no-lockstep"] * (not self.lockstep)
+            words += ["--waves", "--from-us", str(max(0, failed_at // US - _WAVES_BEFORE_US))]
+        return join(words)
+
+
+@dataclass
+class Outcome:
+    job: Job
+    """Without `lockstep` if it could not follow the run."""
+    tally: Tally = field(default_factory=Tally)
+    error: str | None = None
+    failed_at: int = 0
+    cpu_s: float = 0
+
+    @property
+    def failure(self) -> str:
+        again = self.job.command(self.failed_at)
+        return f"seed {self.job.seed}: {self.error}\nTo see it again: {again}"
+
+
+def run(job: Job, waves: Path | None = None, from_us: float = 0) -> Outcome:
+    """A run whose receive buffer overflows is repeated under the checkers alone."""
+    began = time.process_time()
+    job = replace(job, lockstep=job.lockstep and job.backend != "model")
+    try:
+        outcome = _attempt(job, waves, from_us)
+    except Unsupported:
+        outcome = _attempt(replace(job, lockstep=False), waves, from_us)
+    outcome.cpu_s = round(time.process_time() - began, 2)
+    return outcome
+
+
+def _attempt(job: Job, waves: Path | None, from_us: float) -> Outcome:
+    plan, cluster = job.plan(), None
+    recording = Recording(waves, (from_us, math.inf)) if waves else None
+    if recording:
+        recording.begin(0)
+    try:
+        with Cluster(
+            job.backend,
+            config=plan.config,
+            fabric=plan.fabric,
+            host=plan.host,
+            clock_mhz=plan.clock_mhz,
+            stall=plan.stall,
+            seed=plan.seed,
+            driver=plan.driver,
+            lockstep=job.lockstep,
+            waves=recording,
+        ) as cluster:
+            return Outcome(job, Trial(cluster, plan).run())
+    except (Unsupported, ToolError, OSError):
+        raise
+    except Exception as error:
+        if job.sets and isinstance(error, CapacityError):
+            raise InputError(f"--set nic.{error.setting}: {error}") from None
+        # A crash of the driver or of a checker is as much a finding as a broken promise.
+        when = (cluster.failed_at or cluster.kernel.now) if cluster else 0
+        return Outcome(job, error=f"{type(error).__name__}: {error}", failed_at=when)

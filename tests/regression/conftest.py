@@ -1,0 +1,2 @@
+def pytest_addoption(parser):
+    parser.addoption("--seeds", metavar="FIRST-LAST", help="seeds of the random regression")

@@ -1,0 +1,45 @@
+"""The constrained-random regression on the RTL. `--seeds 1-200 -n auto` spreads more over cores."""
+
+from functools import cache
+
+import pytest
+
+from openrdma_sim.regression.points import ALL_POINTS
+from openrdma_sim.regression.seeds import Job, run
+
+SLICE = range(1, 31)
+QUICK = (7, 13, 15, 16, 23)
+"""Of the default build."""
+
+
+def pytest_generate_tests(metafunc):
+    if "seed" not in metafunc.fixturenames:
+        return
+    if chosen := metafunc.config.getoption("--seeds"):
+        first, _, last = chosen.partition("-")
+        if not (first + last).isdecimal() or not first:
+            raise pytest.UsageError(f"--seeds {chosen}: write a number, or such as 1-200")
+        metafunc.parametrize("seed", range(int(first), int(last or first) + 1))
+    else:
+        marks = {seed: [] if seed in QUICK else [pytest.mark.slow] for seed in SLICE}
+        metafunc.parametrize("seed", [pytest.param(it, marks=own) for it, own in marks.items()])
+
+
+@cache
+def outcome_of(seed):
+    return run(Job(seed))
+
+
+def test_a_seed_of_random_traffic(seed):
+    outcome = outcome_of(seed)
+    if outcome.error:
+        pytest.fail(outcome.failure, pytrace=False)
+    assert outcome.tally.packets > outcome.tally.flags > 0
+
+
+@pytest.mark.slow
+def test_the_slice_hits_every_coverage_point_and_is_mostly_in_lock_step():
+    outcomes = [outcome_of(seed) for seed in SLICE]
+    hit = {point for outcome in outcomes for point in outcome.tally.points}
+    assert [point for point in ALL_POINTS if point not in hit] == []
+    assert sum(outcome.job.lockstep for outcome in outcomes) > len(SLICE) // 2
