@@ -4,7 +4,7 @@ from contextlib import ExitStack
 
 from .abi import registers
 from .abi.layout import Layout
-from .abi.records import COMPLETION, EVENT, RAW_SLOT, RAW_TRAILER
+from .abi.records import CANCELLED_COMPLETION, COMPLETION, EVENT, RAW_SLOT, RAW_TRAILER
 from .abi.registers import Register
 from .allocator import log2_ceil
 from .control import WORD_MASK, Control
@@ -112,7 +112,7 @@ class CompletionRing(_PagedRing):
     def take(self) -> list[dict[str, int]]:
         completions = self._take(self._entries)
         self._release()
-        return completions
+        return [entry for entry in completions if entry["written"] != CANCELLED_COMPLETION]
 
 
 class RawRing(_PagedRing):

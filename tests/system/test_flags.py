@@ -9,6 +9,7 @@ from openrdma_sim.model.headers import Opcode
 from openrdma_sim.world.settings import HostSettings
 
 from .flows import Flow, Tap, counter, drop, landings
+from .peer import Peer
 
 PACKETS = 4
 """Of a message of 3 MTUs, with its flag."""
@@ -107,3 +108,14 @@ def test_traffic_goes_on_while_the_event_ring_is_full(network):
     for each in flows:
         each.finish()
     assert all(counter(node, "events_dropped") for node in cluster.nodes)
+
+
+def test_a_completion_that_a_failed_write_cancels_holds_up_no_other_qps(network):
+    cluster = network(nodes=1)
+    doomed = Peer(cluster, flag_mode=False)
+    doomed.node.memory.poison(doomed.memory)
+    doomed.send(doomed.write(0), doomed.flag(1, rqmsn=1, value=7))
+    healthy = Peer(cluster, flag_mode=False)
+    healthy.send(healthy.flag(0, rqmsn=1, value=8))
+    assert doomed.node.driver.poll_cq() == [(healthy.qp.qpn, 8, 0)]
+    assert counter(doomed.node, "flags") == 1

@@ -107,6 +107,8 @@ EVENT = Layout(
     Field("sequence", 32, "The ring's producer count, this entry included."),
 )
 
+CANCELLED_COMPLETION = 2
+
 COMPLETION = Layout(
     "completion",
     "An entry of the completion ring: a write with immediate that is not a flag has landed.",
@@ -114,7 +116,7 @@ COMPLETION = Layout(
     Field("length", 32, "The message's dmalen."),
     Field("qp", 16),
     Field("generation", 8),
-    Field("written", 8, "Always 1, so that zeroed memory is no entry."),
+    Field("written", 8, "Never 0: 1, or 2 if a failed write cancelled it and it is no entry."),
     Field("sequence", 32, "The ring's producer count, this entry included."),
 )
 

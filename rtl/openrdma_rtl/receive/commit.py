@@ -75,10 +75,13 @@ class Commit(wiring.Component):
         raw_broken = Signal()
         with m.If(p.moves & then.raw):
             m.d.sync += raw_broken.eq(p.broken)
-        stores = (flag | completion) & ~p.broken & ~Mux(then.raw, raw_broken, p.qp.write_failed)
+        cancelled = Mux(then.raw, raw_broken, p.qp.write_failed)
+        # A completion has its slot already. Left empty, it would hide all later ones for good.
+        stores = ((flag & ~cancelled) | completion) & ~p.broken
+        state = Mux(cancelled, records.CANCELLED_COMPLETION, 1)
         entry = build(
             records.COMPLETION, immediate=then.value, length=then.length, qp=then.qp,
-            generation=then.generation, written=1, sequence=then.sequence,
+            generation=then.generation, written=state, sequence=then.sequence,
         )  # fmt: skip
         m.d.comb += assign(
             self.flags.p,
@@ -87,7 +90,7 @@ class Commit(wiring.Component):
             size_bits=Mux(flag, log2(FLAG_BYTES), log2(records.COMPLETION.size)),
         )
         m.d.comb += assign(self.faults[0].p, qp=then.qp, cause=Cause.DMA_WRITE)
-        m.d.sync += self.counts.flags.eq(fired(self.flags) & ~then.raw)
+        m.d.sync += self.counts.flags.eq(fired(self.flags) & ~then.raw & ~cancelled)
 
         o, landed = new_stream(_VOUCHED, "vouched"), new_stream(0, "landed")
         ack = then.kind == ActionKind.ACK

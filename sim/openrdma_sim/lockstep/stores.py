@@ -5,7 +5,8 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
-from openrdma.abi.records import COMPLETION, RAW_SLOT, RAW_TRAILER
+from openrdma.abi.causes import Cause
+from openrdma.abi.records import CANCELLED_COMPLETION, COMPLETION, RAW_SLOT, RAW_TRAILER
 
 from ..model.translation import locate
 from ..model.work import Completion, Flag, Place
@@ -35,7 +36,6 @@ class Stores:
 
     def flag(self, address: int, data: bytes) -> Done:
         if len(data) == COMPLETION.size:
-            self.shadow.counts["flags"] += 1
             return self._completion(address, data)
         queues: list[tuple[str, deque[Any]]] = [
             (f"{life} flag", life.flags)
@@ -77,6 +77,10 @@ class Stores:
     def _completion(self, address: int, data: bytes) -> Done:
         entry = COMPLETION.decode(data)
         life = self.shadow.lives.get(entry["qp"])
+        if life and entry["written"] == CANCELLED_COMPLETION and Cause.DMA_WRITE in life.possible:
+            self._claim(entry["sequence"])
+            return None
+        self.shadow.counts["flags"] += 1
         owed = life.flags.popleft().item if life and life.flags else None
         if life is None or not isinstance(owed, Completion):
             raise Mismatch("completion", "none", entry)
