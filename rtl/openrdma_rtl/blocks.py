@@ -31,7 +31,8 @@ from .submit.context import ContextTable
 from .submit.doorbell import Doorbell
 from .submit.queues import TokenQueues
 from .submit.scheduler import Scheduler
-from .transmit.fetch import Fetch, FetchBudget
+from .transmit.budget import FetchBudget
+from .transmit.fetch import Fetch
 from .transmit.framer import Framer
 from .transmit.launch import Launch
 from .transmit.sprayer import Sprayer

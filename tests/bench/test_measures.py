@@ -96,3 +96,9 @@ def test_each_way_to_submit_pays_its_own_costs():
     token, ibgda, proxy = (submission.run(method, idle)[0] for method in submission.METHODS)
     assert ibgda - token == pytest.approx(3 * submission.L2_TRIP_NS + 1000, abs=100)
     assert proxy - token == pytest.approx(submission.PROXY_POST_NS + 500)
+
+
+@pytest.mark.parametrize("signalled", [False, True])
+def test_small_packets_of_many_qps_do_not_outrun_the_responder(signalled):
+    load = Load(8, puts=8 if signalled else 64, qps=256, signalled=signalled)
+    assert stream.run(load, "native").counters["rx_overruns"] == 0

@@ -4,13 +4,12 @@ from amaranth import Cat, Module, Mux, Signal
 from amaranth.lib import stream, wiring
 from amaranth.lib.wiring import In, Out
 
-from openrdma.abi import registers
 from openrdma.abi.causes import Cause
 from openrdma.abi.config import NicConfig
 
-from ..layouts import ACCESS, FETCHED, PACKET, WORK, counts, settings
+from ..layouts import ACCESS, FETCHED, WORK, counts
 from ..lib import axi
-from ..lib.bits import Expr, assign, delayed, extend, log2, named, struct
+from ..lib.bits import Expr, assign, extend, log2, named, struct
 from ..lib.fifo import queue
 from ..lib.ram import updates
 from ..lib.stream import answered, drain, fired, link, new_stream, pulses
@@ -18,47 +17,6 @@ from ..lib.table import TABLE_BUS, extend_bus
 from ..translation import PageWalk, RegionCheck, axi_length
 
 _BURST = extend(FETCHED, asked=1, first=1, last=1)
-
-
-class FetchBudget(wiring.Component):
-    """Lets a packet leave the scheduler only when the buffer has room for its payload.
-
-    So read data is never stalled, and no more than FETCH_LIMIT waits ahead of a resend.
-    """
-
-    def __init__(self, config: NicConfig) -> None:
-        self._config = config
-        super().__init__(
-            {
-                "settings": In(settings(registers.FETCH_LIMIT)),
-                "i": In(stream.Signature(PACKET)),
-                "o": Out(stream.Signature(PACKET)),
-                "freed": In(pulses(8)),
-            }
-        )
-
-    def elaborate(self, platform: object) -> Module:
-        m = Module()
-        config = self._config
-        capacity = config.fetch_bytes // config.beat_bytes
-        # `room` lags by two cycles, so three more packets may pass after the limit is reached.
-        ceiling = capacity - 3 * (config.mtu // config.beat_bytes + 2)
-        wanted = self.settings.fetch_limit[log2(config.beat_bytes) :]
-        limit = delayed(m, "limit", Mux(wanted < ceiling, wanted, ceiling))
-        beats = Signal(range(capacity + 1))
-        packets = Signal(range(config.reads + 4))
-        room = delayed(m, "room", (beats <= limit) & (packets < config.reads - 2))
-        m.d.comb += [
-            self.o.valid.eq(self.i.valid & room),
-            self.o.p.eq(self.i.p),
-            self.i.ready.eq(self.o.ready & room),
-        ]
-        passed = delayed(m, "passed", fired(self.i))
-        taken = delayed(m, "taken", Mux(fired(self.i), self.i.p.reserved_beats, 0))
-        freed = self.freed
-        m.d.sync += beats.eq(beats + taken - Mux(freed.valid, freed.payload, 0))
-        m.d.sync += packets.eq(packets + passed - freed.valid)
-        return m
 
 
 class Fetch(wiring.Component):

@@ -26,6 +26,9 @@ FILL_CYCLES = 3
 """More for a packet that fills a hole."""
 WORD_CYCLES = 5
 """More for each further word of the window that cack then passes."""
+PACE_CYCLES, ANSWERED_PACE_CYCLES, FLAG_PACE_CYCLES = 3.5, 6, 10
+"""What a requester allows the responder for a packet, one with AckReq, and a flag."""
+PACE_BURST_CYCLES = 32
 REGISTER_CYCLES = 4
 
 TICK_PS = 1000 * TICK_NS
