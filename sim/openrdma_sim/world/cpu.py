@@ -87,7 +87,6 @@ class Cpu:
     def __init__(
         self, kernel: Kernel, device: SimDevice, poll: Callable[[], int | None], latency: int
     ) -> None:
-        self.turns = 0
         self.pauses: list[Outage] = []
         self._kernel = kernel
         self._device = device
@@ -117,7 +116,6 @@ class Cpu:
         if resumes or self._device.waiting:
             self._schedule(max(resumes, default=now))
             return
-        self.turns += 1
         self._polling, self._device.delay = True, self._latency
         try:
             timer_ns = self.poll()

@@ -35,7 +35,6 @@ class Fabric:
         """Each sees every frame as it enters the fabric, before any random loss."""
         self.lost: Counter[tuple[int, int]] = Counter()
         """Writes dropped, trimmed or corrupted, by destination node and QP number."""
-        self.unroutable = 0
         self.paths: dict[tuple[int, int, int, int], Path] = {}
         """By source, destination, plane and path; each appears with its first frame."""
         self.last_hops: list[list[LastHop]] = []
@@ -87,7 +86,6 @@ class Fabric:
         elif (dst := self._by_mac.get(frame[:6])) is not None:
             targets = [dst]
         else:
-            self.unroutable += 1
             return
         for dst in targets:
             transit = Transit(time, src, dst, port, 0, frame, headers)

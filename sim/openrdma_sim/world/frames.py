@@ -26,7 +26,7 @@ class Headers:
     """Offsets and main fields of an MRC packet. Made by `peek`."""
 
     __slots__ = (
-        *("ack_request", "bth", "dqp", "dscp", "ecn", "end", "frame", "inner"),
+        *("bth", "dqp", "dscp", "ecn", "end", "frame", "inner"),
         *("is_write", "opcode", "outer", "pad", "psn", "resent", "stamped"),
     )
 
@@ -41,7 +41,6 @@ class Headers:
         self.pad = flags >> 4 & 3
         self.dqp: int = dqp & PSN_MASK
         self.psn: int = psn & PSN_MASK
-        self.ack_request = psn >> 31 == 1
         self.resent = psn >> 29 & 1 == 1
         self.stamped = psn >> 28 & 1 == 1
 

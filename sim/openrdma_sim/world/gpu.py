@@ -124,14 +124,10 @@ class Thread:
         yield from self.fence()
         yield from self._wait_line(queue, 1, queue.tickets)
 
-    def wait_flag(
-        self, flags: Buffer, index: int, value: int, queue: SendQueue | None = None
-    ) -> Steps:
-        """Returns the flag once it has reached `value`. Gives up if `queue`'s QP stops."""
+    def wait_flag(self, flags: Buffer, index: int, value: int) -> Steps:
+        """Returns the flag once it has reached `value`."""
         while not reached(flags.word(index), value):
-            if queue:
-                queue.check()
-            yield (flags.bus(4 * index), queue.line.bus(8)) if queue else (flags.bus(4 * index),)
+            yield (flags.bus(4 * index),)
         return flags.word(index)
 
     def sleep(self, ns: float) -> Steps:

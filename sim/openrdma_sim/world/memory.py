@@ -96,12 +96,9 @@ class Memory:
             del self._frames[buffer.bus(at - buffer.lead) // FRAME]
 
     def poison(self, buffer: Buffer, offset: int = 0, size: int | None = None) -> None:
-        """DMA that touches these bytes is answered with an error, until `heal`."""
+        """DMA that touches these bytes is answered with an error from now on."""
         start = buffer.lead + offset
         self._poisoned.append((buffer, start, start + (buffer.size if size is None else size)))
-
-    def heal(self) -> None:
-        self._poisoned.clear()
 
     def is_poisoned(self, buffer: Buffer, at: int, size: int) -> bool:
         return bool(self._poisoned) and any(
