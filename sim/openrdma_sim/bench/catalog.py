@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from ..scenario import InputError
+from ..inputs import InputError
 from . import area, card, latency, memories, rates, simulators
 from .baselines import paths, submission
 from .rows import Bench

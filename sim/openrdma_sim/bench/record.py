@@ -5,7 +5,7 @@ from pathlib import Path
 
 from pydantic import TypeAdapter, ValidationError
 
-from ..scenario import InputError
+from ..inputs import InputError
 from .rows import Row, Source
 
 RECORDED = Path(__file__).with_name("recorded.json")

@@ -8,7 +8,7 @@ from pydantic import Field
 
 from openrdma.abi import card
 
-from ..scenario.reader import InputError, KeyFault, read_toml, validate
+from ..inputs import InputError, KeyFault, read_toml, validate
 from ..world.settings import Section
 
 _HERE = Path(__file__).parent

@@ -9,7 +9,7 @@ from openrdma.abi.config import NicConfig
 from openrdma.abi.reference import reference
 from openrdma.gpu import headers
 
-from ..scenario.reader import InputError
+from ..inputs import InputError
 from ..tools.design import Design
 from . import designs
 from .catalog import CONSTRAINTS, SCRIPTS, Card

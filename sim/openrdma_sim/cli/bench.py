@@ -13,7 +13,7 @@ from ..backends.batched import BusError
 from ..bench import record, table
 from ..bench.catalog import BENCHES, CHECKED, GROUPS, resolve
 from ..bench.rows import Effort, Row
-from ..scenario import InputError
+from ..inputs import InputError
 from ..world.kernel import SimulationFault
 from .common import BackendName, BackendOption, console, errors, exit_on_faults, usage_errors
 

@@ -13,7 +13,7 @@ from openrdma.card.selftest import self_test
 from openrdma.card.status import read_status
 from openrdma.verbs import DriverError
 
-from ..scenario import InputError
+from ..inputs import InputError
 from .common import console, exit_on_faults, usage_errors
 
 card = typer.Typer(no_args_is_help=True, help="Look at a real card, or test it.")

@@ -11,7 +11,7 @@ from rich import progress as bars
 from rich.console import Console
 
 from ..capture.reader import CaptureError
-from ..scenario import InputError
+from ..inputs import InputError
 from ..scenario.runner import Progress
 from ..tools.toolchain import ToolError
 from ..waves.fst import WavesError

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from ..scenario import InputError
+from ..inputs import InputError
 from ..waves import story, transcript
 from ..waves.journal import Run
 from ..waves.puts import Choice, Put, Puts

@@ -13,7 +13,8 @@ from openrdma.abi.config import NicConfig
 from ..boards import designs
 from ..boards.catalog import Card, boards, load_card
 from ..boards.folder import bare_folder, board_folder
-from ..scenario import InputError, nic_settings
+from ..inputs import InputError
+from ..scenario import nic_settings
 from ..tools import verilate
 from ..tools.design import Design, blocks
 from ..tools.toolchain import ToolError

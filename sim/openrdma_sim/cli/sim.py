@@ -9,8 +9,8 @@ import typer
 from rich.table import Table
 
 from .. import scenario as scenarios
+from ..inputs import InputError, read_toml
 from ..ports import Board
-from ..scenario.reader import InputError, read_toml
 from ..waves.journal import FST_NAME
 from ..waves.times import instant
 from ..world.kernel import NS, US

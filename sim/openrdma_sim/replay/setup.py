@@ -7,8 +7,8 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
+from ..inputs import InputError, KeyFault, read_toml, validate
 from ..scenario.plan import make_config
-from ..scenario.reader import InputError, KeyFault, read_toml, validate
 from ..scenario.schema import MAX_FLOW_BYTES, Listed, Mtu, NicSettings
 from ..world.settings import AnyCase, Gbps, Section, Size
 

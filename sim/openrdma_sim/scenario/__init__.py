@@ -1,8 +1,8 @@
 """Scenarios: files that describe a run, and the code that runs them."""
 
+from ..inputs import InputError
 from .loader import built_ins, load, nic_settings
 from .plan import Scenario, from_job
-from .reader import InputError
 from .runner import run
 
 __all__ = ["InputError", "Scenario", "built_ins", "from_job", "load", "nic_settings", "run"]

@@ -4,11 +4,11 @@ from random import Random
 
 from openrdma.abi.config import NicConfig
 
+from ..inputs import InputError
 from ..world.cluster import Cluster
 from ..world.memory import FRAME, PAGE_SIZES, round_up
 from ..world.node import Node
 from .plan import FlowPlan, Scenario
-from .reader import InputError
 from .traffic import Span
 
 _QUICK_PAGES = 1024

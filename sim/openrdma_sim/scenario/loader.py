@@ -7,8 +7,8 @@ from typing import Any
 
 from openrdma.abi.config import NicConfig
 
+from ..inputs import InputError, KeyFault, parse_set, read_toml, validate
 from .plan import Scenario, make_config, plan
-from .reader import InputError, KeyFault, parse_set, read_toml, validate
 from .schema import Document
 
 _BUILT_IN = Path(__file__).parent / "builtin"

@@ -10,11 +10,11 @@ from typing import Any
 
 from ..capture import dissector
 from ..capture.writer import PcapWriter
+from ..inputs import InputError
 from ..world.cluster import Cluster
 from ..world.kernel import NS
 from ..world.node import FrameTap
 from ..world.switch import wire_time
-from .reader import InputError
 
 _WRITTEN_BY_A_RUN = re.compile(
     r"results\.json|report\.html|mrc\.lua|waves\.(fst|gtkw|json|names)"

@@ -9,13 +9,13 @@ from openrdma.abi.config import NicConfig
 from openrdma.abi.records import TICK_NS
 from openrdma.abi.registers import NSCC_BASE_RTT
 
+from ..inputs import InputError, KeyFault, validate
 from ..workloads import Job
 from ..workloads.workload import Workload
 from ..world.cluster import base_rtt_ns
 from ..world.gpu import MAX_INDICES, unit_for
 from ..world.memory import PAGE_SIZES
 from .qps import Room
-from .reader import InputError, KeyFault, validate
 from .schema import MAX_FLOW_BYTES, Document, Flow, Qp
 
 MAX_TOTAL_BYTES = 2 << 30

@@ -10,6 +10,7 @@ from openrdma.recovery.policy import PolicyFactory
 from openrdma.verbs import ArgumentError, CapacityError, DriverError
 
 from ..backends.batched import BusError
+from ..inputs import InputError
 from ..lockstep import Mismatch
 from ..report import Recorder, render
 from ..waves.journal import FST_NAME
@@ -23,7 +24,6 @@ from .measures import Measures
 from .mix import Mix
 from .output import Output
 from .plan import Scenario
-from .reader import InputError
 from .traffic import Traffic
 
 Progress = Callable[[str, int, int], object]

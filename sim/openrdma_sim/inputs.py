@@ -1,4 +1,4 @@
-"""Reads TOML settings and `--set` overrides, and words what is wrong with them."""
+"""A user's input: reads TOML and `--set` overrides, and words what is wrong with them."""
 
 import codecs
 import tomllib
