@@ -6,8 +6,8 @@ from typer.testing import CliRunner
 
 from openrdma_sim.bench import catalog, page, record
 from openrdma_sim.bench.rows import Row, Source
-from openrdma_sim.bench.transfer import WrongResult
 from openrdma_sim.cli import app
+from openrdma_sim.world.gpu import WrongResult
 
 MANUAL = Path(__file__).parents[2] / "docs" / "performance.md"
 

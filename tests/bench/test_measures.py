@@ -10,7 +10,7 @@ from openrdma_sim.bench.baselines.go_back_n import GoBackN
 from openrdma_sim.bench.limits import lasting, limit
 from openrdma_sim.bench.load import KIB, MIB, Load
 from openrdma_sim.bench.memories import memory_bits
-from openrdma_sim.bench.transfer import WrongResult
+from openrdma_sim.world.gpu import WrongResult
 from openrdma_sim.world.settings import FabricSettings
 
 WIDE = Load(64 * KIB, config=rates.WIDE, clock_mhz=400)

@@ -15,11 +15,9 @@ _LOSS = 0.01
 
 def few_reads(effort: Effort) -> list[Row]:
     """8-byte puts when PCIe allows only 32 reads outstanding."""
-    load, measure = (
-        replace(SMALL, read_tags=_READ_TAGS),
-        f"8 B puts, {_READ_TAGS} reads outstanding",
-    )
-    return [packet_row(f"small/{_READ_TAGS}-reads", measure, load, effort)]
+    load = replace(SMALL, read_tags=_READ_TAGS)
+    what = f"8 B puts, {_READ_TAGS} reads outstanding"
+    return [packet_row(f"small/{_READ_TAGS}-reads", what, load, effort)]
 
 
 def _polling(load: Load) -> tuple[float, int]:

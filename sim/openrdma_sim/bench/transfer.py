@@ -8,16 +8,11 @@ from openrdma.abi.tables import MPR_PACKETS
 from openrdma.verbs import QpAttributes
 
 from ..world.cluster import Cluster
-from ..world.gpu import WARP, Steps, Thread
-from ..world.kernel import SimulationFault
+from ..world.gpu import WARP, Steps, Thread, WrongResult
 from ..world.node import Endpoint, Node
 from .load import FLAG_CREDITS, PSN_WINDOW, QUEUED_TOKENS, Load
 
 _GPU_PAGE = 1 << 16
-
-
-class WrongResult(SimulationFault):
-    """A run did not deliver what it was given."""
 
 
 def _attributes(load: Load) -> QpAttributes:

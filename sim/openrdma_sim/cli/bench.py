@@ -1,4 +1,4 @@
-"""`openrdma bench`"""
+"""`openrdma bench`."""
 
 import inspect
 import json

@@ -1,4 +1,4 @@
-"""`openrdma card`"""
+"""`openrdma card`."""
 
 import json
 from collections.abc import Iterator
@@ -14,7 +14,7 @@ from openrdma.card.status import read_status
 from openrdma.verbs import DriverError
 
 from ..inputs import InputError
-from .common import console, exit_on_faults, usage_errors
+from .common import Json, console, exit_on_faults, usage_errors
 
 card = typer.Typer(no_args_is_help=True, help="Look at a real card, or test it.")
 
@@ -22,7 +22,6 @@ Device = Annotated[
     str | None,
     typer.Option(metavar="ADDRESS", help="Its PCI address, if there is more than one card."),
 ]
-Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 
 @contextmanager

@@ -43,6 +43,7 @@ Waves = Annotated[bool, typer.Option("--waves", help="Write a waveform, for `wav
 Lockstep = Annotated[
     bool, typer.Option("--lockstep", help="Hold the RTL to the model, byte for byte.")
 ]
+Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Capture = Annotated[Path, typer.Argument(help="A pcap or pcapng file of Ethernet frames.")]
 Out = Annotated[Path, typer.Option(metavar="DIR", help="The folder to write to.")]
 

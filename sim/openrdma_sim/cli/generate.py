@@ -1,4 +1,4 @@
-"""`openrdma generate`"""
+"""`openrdma generate`."""
 
 from collections.abc import Iterable, Sequence
 from difflib import get_close_matches

@@ -1,4 +1,4 @@
-"""`openrdma route`"""
+"""`openrdma route`."""
 
 import json
 from typing import Annotated
@@ -8,14 +8,14 @@ from rich import box
 from rich.table import Table
 
 from ..tools.routing import route as place_and_route
-from .common import Sets, console, usage_errors
+from .common import Json, Sets, console, usage_errors
 from .generate import chosen_design
 
 
 def route(
     blocks: Annotated[list[str], typer.Argument(metavar="BLOCK...", help="Blocks to route.")],
     sets: Sets = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+    as_json: Json = False,
 ) -> None:
     """Place and route blocks on an ECP5, a slower family, to find long paths."""
     with usage_errors():

@@ -1,4 +1,4 @@
-"""`openrdma synth`"""
+"""`openrdma synth`."""
 
 import json
 from typing import Annotated, Any

@@ -14,6 +14,7 @@ from ..capture.writer import PcapWriter
 from ..scenario.buffers import page_size_for
 from ..scenario.output import Output
 from ..scenario.runner import Progress, noting_faults, refusing_settings
+from ..waves.journal import FST_NAME
 from ..world.cluster import Cluster
 from ..world.frames import MIN_FRAME
 from ..world.kernel import NS, US
@@ -149,7 +150,7 @@ def replay(
     output = Output(out, [capture])
     with noting_faults(errors), output, ExitStack() as stack:
         with refusing_settings(str(setup_file)):
-            cluster = _cluster(setup, backend, lockstep, out / "waves.fst" if waves else None)
+            cluster = _cluster(setup, backend, lockstep, out / FST_NAME if waves else None)
             (node,) = stack.enter_context(cluster).nodes
             regions, ends = _register(node, setup), [_connect(node, qp) for qp in setup.qp]
             cluster.flush()

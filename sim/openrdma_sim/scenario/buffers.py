@@ -6,10 +6,9 @@ from openrdma.abi.config import NicConfig
 
 from ..inputs import InputError
 from ..world.cluster import Cluster
-from ..world.memory import FRAME, PAGE_SIZES, round_up
+from ..world.memory import FRAME, PAGE_SIZES, Span, round_up
 from ..world.node import Node
 from .plan import FlowPlan, Scenario
-from .traffic import Span
 
 _QUICK_PAGES = 1024
 """More page entries than this make setting up a noticeable part of a run."""

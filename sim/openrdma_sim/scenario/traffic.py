@@ -1,7 +1,6 @@
 """The GPU programs of a flow: producers that post its puts, and a consumer that reads them."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 
 from openrdma.abi import token
 from openrdma.abi.causes import Cause
@@ -10,26 +9,11 @@ from ..workloads.transfer import Transfer
 from ..world.cluster import Cluster
 from ..world.gpu import WARP, Steps, Thread, unit_for
 from ..world.kernel import NS
-from ..world.memory import Buffer
+from ..world.memory import Span
 from .plan import FlowPlan
 from .qps import connect
 
 _MAX_THREADS = 256
-
-
-@dataclass(frozen=True)
-class Span:
-    """A flow's part of a buffer that it shares with the other flows of its node."""
-
-    buffer: Buffer
-    start: int
-
-    @property
-    def address(self) -> int:
-        return self.buffer.address + self.start
-
-    def read(self, offset: int, size: int) -> bytes:
-        return self.buffer.read(self.start + offset, size)
 
 
 class Traffic(Transfer):

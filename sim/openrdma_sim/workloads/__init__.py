@@ -1,7 +1,8 @@
 """GPU programs that run on every node: the API to write them in, and the built-in ones."""
 
+from ..world.gpu import WrongResult
 from .job import Channel, Flags, Job, Slots
 from .pipe import Pipe
-from .warp import Warp, WrongResult
+from .warp import Warp
 
 __all__ = ["Channel", "Flags", "Job", "Pipe", "Slots", "Warp", "WrongResult"]

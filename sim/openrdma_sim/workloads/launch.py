@@ -6,13 +6,13 @@ from typing import Any
 from openrdma.abi.causes import Cause
 
 from ..world.cluster import Cluster
-from ..world.gpu import Steps, Thread
+from ..world.gpu import Steps, Thread, WrongResult
 from ..world.kernel import US
 from ..world.node import Endpoint, Node
 from .job import GpuKernel, Job
 from .rank import Rank
 from .transfer import Transfer, gbps
-from .warp import Warp, WrongResult
+from .warp import Warp
 
 Connect = Callable[[Node, Node], tuple[Endpoint, Endpoint]]
 

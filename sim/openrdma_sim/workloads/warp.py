@@ -4,15 +4,11 @@ from collections.abc import Callable, Iterable
 
 from openrdma.abi import token
 
-from ..world.gpu import Steps, Thread
-from ..world.kernel import NS, SimulationFault
+from ..world.gpu import Steps, Thread, WrongResult
+from ..world.kernel import NS
 from .job import Channel, Flags, GpuKernel, Job, Slots
 from .rank import Rank
 from .transfer import Transfer
-
-
-class WrongResult(SimulationFault):
-    """A kernel's check failed."""
 
 
 class Warp:

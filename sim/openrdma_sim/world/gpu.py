@@ -11,7 +11,7 @@ from openrdma.abi.tables import CONTEXT
 from openrdma.abi.token import DOORBELL_WINDOW, PUT_TOKEN, STATUS_LINE, Op
 
 from .bus import Bus
-from .kernel import NS, Kernel
+from .kernel import NS, Kernel, SimulationFault
 from .memory import Buffer, Memory
 
 WARP = DOORBELL_WINDOW // 8
@@ -39,6 +39,10 @@ def unit_for(length: int) -> int | None:
     small = [n for n in range(1, isqrt(length) + 1) if length % n == 0]
     divisors = [*small, *(length // n for n in reversed(small))]
     return next((n for n in divisors if n <= _MAX_UNIT and length // n <= _MAX_LENGTH), None)
+
+
+class WrongResult(SimulationFault):
+    """A GPU program did not get what was sent to it."""
 
 
 class QpStopped(Exception):

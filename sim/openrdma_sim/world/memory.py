@@ -1,6 +1,7 @@
 """A node's memory as its NIC sees it: scattered pages with nothing mapped between them."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from random import Random
 
 FRAME = 4096
@@ -55,6 +56,21 @@ class Buffer:
         if not 0 <= offset <= offset + size <= self.size:
             raise IndexError(f"{size} bytes at {offset} are outside a buffer of {self.size}")
         return slice(self.lead + offset, self.lead + offset + size)
+
+
+@dataclass(frozen=True)
+class Span:
+    """One user's part of a buffer that several share."""
+
+    buffer: Buffer
+    start: int
+
+    @property
+    def address(self) -> int:
+        return self.buffer.address + self.start
+
+    def read(self, offset: int, size: int) -> bytes:
+        return self.buffer.read(self.start + offset, size)
 
 
 class Memory:

@@ -16,7 +16,7 @@ from .bus import Bus
 from .cpu import Cpu, SimDevice
 from .fabric import Fabric
 from .frames import peek
-from .gpu import Gpu, SendQueue
+from .gpu import MAX_INDICES, Gpu, SendQueue
 from .kernel import NS
 from .memory import FRAME, Buffer, Memory
 from .settings import HostSettings
@@ -177,8 +177,8 @@ class Endpoint:
         }
         for side, buffer in (("src", source), ("dst", destination)):
             stride = fields[f"{side}_stride"] = binding.get(f"{side}_stride", 1)
-            fields[f"{side}_limit"] = min(-(-buffer.size // max(stride, 1)), 1 << 20)
+            fields[f"{side}_limit"] = min(-(-buffer.size // max(stride, 1)), MAX_INDICES)
         if flags:
-            limit = min(flags.size // 4, 1 << 20)
+            limit = min(flags.size // 4, MAX_INDICES)
             fields |= {"flag_base": flags.address, "flag_rkey": flags.key, "flag_limit": limit}
         return self.node.driver.create_context(self.qp, Binding(**fields | binding))
