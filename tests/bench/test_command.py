@@ -1,5 +1,4 @@
 import json
-from pathlib import Path
 
 import pytest
 from typer.testing import CliRunner
@@ -8,8 +7,9 @@ from openrdma_sim.bench import catalog, page, record
 from openrdma_sim.bench.rows import Row, Source
 from openrdma_sim.cli import app
 from openrdma_sim.world.gpu import WrongResult
+from tests.common import ROOT
 
-MANUAL = Path(__file__).parents[2] / "docs" / "performance.md"
+MANUAL = ROOT / "docs" / "performance.md"
 
 
 def bench(*arguments):

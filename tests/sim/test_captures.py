@@ -8,13 +8,12 @@ import zlib
 import pytest
 from scapy.layers.l2 import ARP, Ether
 from scapy.utils import wrpcapng
-from typer.testing import CliRunner
 
 from openrdma_sim.capture.reader import CaptureError, read
-from openrdma_sim.cli import app
 from openrdma_sim.model.codec import decode, encode
 from openrdma_sim.scenario import load, run
 from openrdma_sim.world.frames import flip_bit, peek
+from tests.common import cli
 
 FRAMES = [(1_500_000_000_000_001_000, bytes(range(61))), (1_500_000_001_000_002_000, bytes(64))]
 OTHER = bytes(Ether(src="02:00:00:00:00:09", dst="ff:ff:ff:ff:ff:ff") / ARP())
@@ -50,12 +49,6 @@ def pcapng(frames, order="<", digits=9, link=1):
 
 def frames_of(path):
     return [(captured.time_ns, captured.frame) for captured in read(path)]
-
-
-def cli(*args, status=0):
-    result = CliRunner().invoke(app, [str(arg) for arg in args])
-    assert result.exit_code == status, result.output
-    return result
 
 
 @pytest.mark.parametrize(

@@ -1,14 +1,14 @@
 """The examples in the pages on simulation work, and show the true defaults."""
 
 import re
-from pathlib import Path
 
 import pytest
 
 from openrdma_sim.replay import load_setup
 from openrdma_sim.scenario import built_ins, load
+from tests.common import ROOT
 
-DOCS = Path(__file__).parents[2] / "docs"
+DOCS = ROOT / "docs"
 
 
 def examples(page, language):
@@ -32,7 +32,7 @@ def test_the_workload_shown_is_the_example_and_gathers_its_blocks():
     (shown,), names = examples("workloads.md", "python"), {}
     exec(shown, names)
     assert names["results"]["ok"]
-    assert shown.partition("\nresults =")[0] in (DOCS.parent / "examples/all_gather.py").read_text()
+    assert shown.partition("\nresults =")[0] in (ROOT / "examples/all_gather.py").read_text()
 
 
 def test_the_workloads_shown_have_every_key_at_its_default(tmp_path):

@@ -6,19 +6,16 @@ from random import Random
 
 import pytest
 from scapy.utils import rdpcap
-from typer.testing import CliRunner
 
 from openrdma_sim.capture import reader
-from openrdma_sim.cli import app
 from openrdma_sim.lockstep import LockStep
 from openrdma_sim.model import ModelBackend
 from openrdma_sim.scenario import built_ins, load, run
+from tests.common import cli
 
 
 def sim(out, *args, status=0):
-    result = CliRunner().invoke(app, ["sim", "--backend", "model", "--out", str(out), *args])
-    assert result.exit_code == status, result.output
-    return result
+    return cli("sim", "--backend", "model", "--out", out, *args, status=status)
 
 
 def results(out):

@@ -1,14 +1,13 @@
 """Writes from another implementation's codec, replayed into one NIC."""
 
 import json
-from pathlib import Path
 
 import pytest
 
 from openrdma_sim.capture.writer import PcapWriter
 from openrdma_sim.replay import replay
+from tests.common import VECTORS
 
-VECTORS = Path(__file__).parents[3] / "shared" / "vectors" / "mrc-frames.json"
 WRITES = ["write", "ipv6_write", "srv6_srh", "srv6_usid", "srv6_ipv4"]
 
 pytestmark = pytest.mark.skipif(not VECTORS.exists(), reason=f"{VECTORS} is absent")
@@ -17,7 +16,8 @@ pytestmark = pytest.mark.skipif(not VECTORS.exists(), reason=f"{VECTORS} is abse
 @pytest.mark.parametrize("backend", ["model", "native"])
 @pytest.mark.parametrize("name", WRITES)
 def test_the_payload_is_placed_and_the_immediate_completes(tmp_path, name, backend):
-    vectors = {frame["name"]: frame for frame in json.loads(VECTORS.read_text())["frames"]}
+    frames = json.loads((VECTORS / "mrc-frames.json").read_text())["frames"]
+    vectors = {frame["name"]: frame for frame in frames}
     vector = vectors[f"{name}_frame"]
     fields = vector["fields"]
     ethernet, ip, bth = fields["ethernet"], fields.get("ipv4") or fields["ipv6"], fields["bth"]

@@ -1,19 +1,12 @@
 import json
 import re
 import subprocess
-from pathlib import Path
 
-from typer.testing import CliRunner
-
-from openrdma_sim.cli import app
-
-ROOT = Path(__file__).parents[2]
+from tests import common
 
 
 def cli(*args, status=0):
-    result = CliRunner().invoke(app, [str(arg) for arg in args])
-    assert result.exit_code == status, result.output + repr(result.exception)
-    return result.output
+    return common.cli(*args, status=status).output
 
 
 def follow(folder, *args):

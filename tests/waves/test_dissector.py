@@ -9,7 +9,7 @@ from openrdma_sim.capture.writer import PcapWriter
 from openrdma_sim.model import codec
 from openrdma_sim.scenario import load, run
 from openrdma_sim.world.frames import flip_bit, peek
-from tests.model.test_codec import VECTORS
+from tests.common import VECTORS
 
 from .helpers import cli, tshark
 

@@ -10,9 +10,10 @@ from xml.etree import ElementTree
 
 import pytest
 
+from tests.common import ROOT
 from tests.report import test_browser
 
-from .helpers import ROOT, follow, markers
+from .helpers import follow, markers
 
 pytestmark = pytest.mark.slow
 browser, visit = test_browser.browser, test_browser.visit

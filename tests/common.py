@@ -1,0 +1,18 @@
+"""What the tests of several folders share."""
+
+from pathlib import Path
+
+from typer.testing import CliRunner
+
+from openrdma_sim.cli import app
+
+ROOT = Path(__file__).resolve().parents[1]
+VECTORS = ROOT.parent / "shared" / "vectors"
+"""Frames from other implementations. The tests that need them are skipped without."""
+
+
+def cli(*args, status=0):
+    """Runs `openrdma` in this process, and requires this exit status."""
+    result = CliRunner().invoke(app, [str(arg) for arg in args])
+    assert result.exit_code == status, result.output + repr(result.exception)
+    return result
