@@ -116,6 +116,11 @@ def test_a_run_removes_only_an_earlier_runs_files_and_never_its_input(tmp_path):
     assert not (tmp_path / "flow1.bin").exists() and (tmp_path / "notes.txt").exists()
 
 
+def test_a_waveform_that_another_command_left_is_not_offered_as_this_runs(tmp_path):
+    (tmp_path / "waves.fst").touch()
+    assert "openrdma follow" not in sim(tmp_path).output
+
+
 def test_list_names_every_built_in(tmp_path):
     assert [line.split()[0] for line in sim(tmp_path, "--list").output.splitlines()] == [
         *built_ins()

@@ -76,7 +76,7 @@ def sim(
                 progress=progress,
             )
     _summarise(results, out)
-    traced = (out / FST_NAME).exists()
+    traced = waves and (out / FST_NAME).exists()
     if traced:
         folder = shlex.quote(str(out))
         console.print(f"Next: `openrdma follow {folder}` and `openrdma waves {folder}`")
