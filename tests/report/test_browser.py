@@ -2,11 +2,10 @@
 
 import json
 import re
-import shutil
 from array import array
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from openrdma_sim.capture import reader
 from openrdma_sim.report import render
@@ -14,7 +13,10 @@ from openrdma_sim.report.trace import NOT_ARRIVED, FlowTrace, Kind, Trace
 from openrdma_sim.scenario import load, run
 from openrdma_sim.world.frames import peek
 
+from . import chromium
+
 pytestmark = pytest.mark.slow
+browser, visit = chromium.browser, chromium.visit
 
 CHARTS = ["packets", "paths", "goodput", "depth", "window", "flags"]
 PIXELS_OF_COLOUR = """([id, name]) => {
@@ -35,36 +37,6 @@ COUNT_MARKS = """() => {
         pen[name] = function (...args) { marks++; return draw.apply(this, args); };
     }
 }"""
-
-
-@pytest.fixture(scope="module")
-def browser():
-    chromium = shutil.which("chromium") or shutil.which("chromium-browser")
-    assert chromium, "these tests need chromium on PATH"
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium)
-
-
-@pytest.fixture
-def visit(browser):
-    """Whatever a test does, the page must log nothing and ask for nothing but itself."""
-    context = browser.new_context(viewport={"width": 1400, "height": 900})
-    context.set_default_timeout(120_000)
-    complaints, opened = [], set()
-
-    def visit(folder, address=""):
-        page, url = context.new_page(), (folder / "report.html").as_uri()
-        opened.add(url)
-        page.on("console", lambda message: complaints.append(message.text))
-        page.on("pageerror", lambda error: complaints.append(str(error)))
-        page.on("request", lambda it: it.url.split("#")[0] in opened or complaints.append(it.url))
-        page.goto(url + address)
-        page.locator("body[data-ready]").wait_for()
-        return page
-
-    yield visit
-    context.close()
-    assert complaints == []
 
 
 @pytest.fixture(scope="module")

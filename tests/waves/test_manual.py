@@ -11,12 +11,12 @@ from xml.etree import ElementTree
 import pytest
 
 from tests.common import ROOT
-from tests.report import test_browser
+from tests.report import chromium
 
 from .helpers import follow, markers
 
 pytestmark = pytest.mark.slow
-browser, visit = test_browser.browser, test_browser.visit
+browser, visit = chromium.browser, chromium.visit
 
 PAGE = (ROOT / "docs/waveforms.md").read_text("utf-8")
 COMMANDS = [
