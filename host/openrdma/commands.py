@@ -4,11 +4,10 @@ import math
 from collections import deque
 
 from .abi.records import PACKET
-from .abi.registers import COMMAND
+from .abi.registers import COMMAND, COMMAND_QUEUE
 from .control import Control
 from .tuning import Tuning, nominal_size
 
-QUEUE_DEPTH = 512
 _LEAST_CYCLES = 32
 
 
@@ -40,7 +39,7 @@ class CommandQueue:
         finishes = self._finish_times
         while finishes and finishes[0] <= now:
             finishes.popleft()
-        while self._waiting and len(finishes) < QUEUE_DEPTH // 2:
+        while self._waiting and len(finishes) < COMMAND_QUEUE // 2:
             command, cost = self._waiting.popleft()
             finishes.append((finishes[-1] if finishes else now) + cost)
             self._control.write(COMMAND, command)

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 
 from .abi.tables import MPR_PACKETS
+from .abi.wire import PSN_MASK
 from .errors import ArgumentError
-from .recovery.progress import PSN_MASK
 from .settings import MAX_MPR
 
 _LARGEST_WINDOW = MAX_MPR * MPR_PACKETS

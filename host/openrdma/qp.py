@@ -8,6 +8,7 @@ from enum import IntEnum
 from .abi.causes import Cause
 from .abi.tables import QP, QP_START, QpState
 from .abi.token import DOORBELL_WINDOW, STATUS_LINE
+from .abi.wire import PSN_MASK
 from .contexts import Binding
 from .control import DEFAULT_TIMEOUT_NS, WORD_MASK
 from .errors import ArgumentError, DriverError, QpError
@@ -16,7 +17,7 @@ from .memory import ProtectionDomain, Region
 from .paths.entropy import Paths
 from .paths.profiles import Profile
 from .posting import Poster, Work
-from .recovery.progress import PSN_MASK, Progress
+from .recovery.progress import Progress
 from .recovery.requester import RecoveryStats, Requester
 from .resources import QpSlices, Resources
 from .settings import PeerInfo, QpAttributes

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
+from .abi.wire import PSN_MASK
 from .recovery.policy import Limits
-from .recovery.progress import PSN_MASK
 from .settings import RETRY_FOREVER, PeerInfo, QpAttributes, Settings
 from .tuning import Tuning, nominal_size
 

@@ -4,7 +4,7 @@ from .abi import registers
 from .abi.config import NicConfig
 from .abi.records import TICK_NS
 from .abi.registers import Register
-from .abi.wire import BTH, ICRC_BYTES, METH, NOMINAL_OVERHEAD, RETH, TSETH, UDP
+from .abi.wire import WRITE_OVERHEAD
 from .errors import DriverError
 from .settings import Settings
 
@@ -17,8 +17,7 @@ _REFERENCE_DELAY_NS = 12_000
 
 def nominal_size(payload: int) -> int:
     """What a write counts for in the congestion window."""
-    headers = sum(header.size for header in (UDP, BTH, METH, TSETH, RETH))
-    return payload + headers + ICRC_BYTES + NOMINAL_OVERHEAD
+    return payload + WRITE_OVERHEAD
 
 
 class Tuning:

@@ -14,7 +14,7 @@ from .lib.fifo import queue
 from .lib.stream import favour, free, new_stream, pulses
 from .receive.placement import write_beat
 
-RECORDS = 512
+_RECORDS = 512
 _STORES_IN_A_ROW = 32
 
 
@@ -83,7 +83,7 @@ class DmaWriter(wiring.Component):
     def _stores(self, m: Module) -> Expr:
         lanes = self._config.beat_bytes
         flags = queue(m, "waiting_flags", self.flags, 4)
-        records = queue(m, "waiting_records", self.records, RECORDS)
+        records = queue(m, "waiting_records", self.records, _RECORDS)
         o = new_stream(extend(STORE, id=2, strb=lanes), "stores")
         flag = favour(m, "flag", flags.valid, records.valid, free(o), _STORES_IN_A_ROW)
         m.d.comb += [flags.ready.eq(free(o) & flag), records.ready.eq(free(o) & ~flag)]

@@ -3,6 +3,7 @@
 from amaranth.lib import data, enum
 
 from openrdma.abi import records, tables, wire
+from openrdma.abi.layout import Header
 from openrdma.abi.registers import COUNTERS, Register
 
 from .lib.bits import extend, struct
@@ -11,6 +12,7 @@ QP = 16
 SIZE = 13
 """Bytes of payload, up to the largest MTU."""
 BUFFER_ADDRESS = 20
+FLAG_BYTES = 4
 BACKLOG = 512
 """Entries of a queue that absorbs bursts: one block RAM deep."""
 BODY_BYTES = wire.SETH.size + wire.CC_STATE.size
@@ -26,6 +28,10 @@ def counts(*names: str) -> data.StructLayout:
     """A pulse for each counter that a block advances."""
     assert set(names) <= COUNTERS.keys()
     return data.StructLayout(dict.fromkeys(names, 1))
+
+
+def header_words(*headers: Header) -> int:
+    return sum(header.size for header in headers) // 4
 
 
 def _fields(layout: tables.Layout, *skip: str) -> dict[str, int]:

@@ -8,6 +8,8 @@ from .layout import Field, Layout
 
 ADDRESS_BITS = 12
 IDENTITY = 0x4F52444D  # "ORDM"
+COMMAND_QUEUE = 512
+"""Commands that can wait in the NIC."""
 
 
 @dataclass(frozen=True)
@@ -137,8 +139,8 @@ _COUNTERS = {
     "tx_nacks": "Reliability NACKs sent.",
     "tx_raw": "Raw frames sent.",
     "tx_no_port": "Of all these, frames dropped because no port to the peer was up.",
-    "commands_cancelled": "Commands not needed any more, or for another life of the QP.",
-    "commands_dropped": "Commands that found the queue of 512 full.",
+    "commands_cancelled": "Commands not needed, of an ended life, or with an unreadable frame.",
+    "commands_dropped": f"Commands that found the queue of {COMMAND_QUEUE} full.",
     "rx_frames": "Frames that arrived.",
     "rx_overruns": "Frames dropped for want of room.",
     "rx_bad_frames": "Frames that the MAC marked bad, and MRC packets of impossible length.",

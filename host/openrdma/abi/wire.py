@@ -9,6 +9,7 @@ ETHERTYPE_IPV6 = 0x86DD
 ETHERTYPE_VLAN = 0x8100
 UDP_PORTS = (4971, 4791)
 ENDPOINT_QPN = 2
+PSN_MASK = (1 << 24) - 1
 HOP_LIMIT = 64
 ICRC_BYTES = 4
 NOMINAL_OVERHEAD = 40
@@ -133,3 +134,6 @@ ERTH = _header(
     "erth", "Endpoint request.", f":14 op:2 :8 vendor_info:8 port_status_mask:32 :32 {_TIMESTAMP}"
 )
 EETH = _header("eeth", "Endpoint response.", ":12 op:2 :210 tx_timestamp:16 :48")
+
+WRITE_OVERHEAD = sum(h.size for h in (UDP, BTH, METH, TSETH, RETH)) + ICRC_BYTES + NOMINAL_OVERHEAD
+"""What a write's nominal size has beyond its payload and any immediate."""

@@ -6,10 +6,10 @@ from typing import NamedTuple
 from ..abi.causes import Cause
 from ..abi.records import PROGRESS
 from ..abi.registers import PROGRESS_BASE
+from ..abi.wire import PSN_MASK
 from ..control import Control
 from ..rings import allocate_aligned
 
-PSN_MASK = (1 << 24) - 1
 _SENT = slice(PROGRESS.spans["sent"][0] // 8, sum(PROGRESS.spans["sent"]) // 8)
 _NONZERO = bytes([0] + [1] * 255)
 

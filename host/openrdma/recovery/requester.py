@@ -4,12 +4,13 @@ from dataclasses import dataclass
 
 from ..abi.causes import Cause
 from ..abi.records import PACKET, TAIL_PROBE, TICK_NS, EventKind, PacketKind
+from ..abi.wire import PSN_MASK
 from ..commands import CommandQueue
 from ..device import DmaBuffer
 from ..paths.profiles import Profile
 from ..tuning import nominal_size
 from .policy import Action, GiveUp, Missing, Policy, Resend, Suspect, TailProbe, Window
-from .progress import PSN_MASK, Progress
+from .progress import Progress
 
 Record = dict[str, int]
 _OFFSET_UNIT = 256

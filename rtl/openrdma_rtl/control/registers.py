@@ -18,7 +18,6 @@ from ..lib.fifo import queue
 from ..lib.stream import fired, new_stream
 from .table_writer import TABLE_WRITE
 
-_COMMANDS = 512
 _STORED = [
     register
     for register in REGISTERS
@@ -101,7 +100,8 @@ class Registers(wiring.Component):
         m.d.comb += assign(commands.p, record)
         m.d.comb += commands.p.qp.eq(record.qp & self._config.qps - 1)
         m.d.comb += self.counts.commands_dropped.eq(commands.valid & ~commands.ready)
-        wiring.connect(m, queue(m, "commands", commands, _COMMANDS), wiring.flipped(self.commands))
+        waiting = queue(m, "commands", commands, registers.COMMAND_QUEUE)
+        wiring.connect(m, waiting, wiring.flipped(self.commands))
 
     def _status(self, m: Module) -> dict[Register, Expr]:
         values = {

@@ -48,8 +48,8 @@ _SETTINGS = layouts.settings(*(r for r in registers.REGISTERS if r.name.startswi
 class Nscc(wiring.Component):
     """Owns every QP's cwnd. A QP without `nscc` keeps its starting value.
 
-    Throughput: a sample every 9 cycles, and 34 more when it divides: for a decrease, or to adjust a
-    window that is below its maximum.
+    Throughput: a sample every 10 cycles, and about 35 more for each division: for a decrease, and
+    to adjust a window that is below its maximum.
     """
 
     def __init__(self, config: NicConfig) -> None:

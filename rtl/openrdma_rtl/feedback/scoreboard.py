@@ -80,7 +80,8 @@ _ALIGNED = extend(JOB, first=24, wanted=len(_Step))
 class Scoreboard(wiring.Component):
     """A ring of bits for each QP, for the PSNs above cack. Bits are cleared as cack passes them.
 
-    Throughput: a word every 2 cycles; most SACKs touch 4. Latency: 10 cycles.
+    Throughput: a word every 2 cycles; most SACKs touch 4. Latency: 11 cycles to the first word's
+    event or ruling.
     """
 
     def __init__(self, config: NicConfig) -> None:

@@ -5,9 +5,7 @@ from amaranth.lib.wiring import In, Out
 
 OKAY = 0
 SLVERR = 2
-FIXED = 0
 INCR = 1
-WRAP = 2
 
 
 def _channel(prefix: str, flow: wiring.Flow, **widths: int) -> dict[str, wiring.Member]:

@@ -7,7 +7,7 @@ from amaranth.lib.wiring import In, Out
 from .bits import Expr, assign, below, choose, log2, spread, struct
 from .pipeline import Pipeline
 from .ram import Ram, updates
-from .stream import fired, new_stream, pulses
+from .stream import fired, new_pulses, new_stream, pulses
 
 IN_FLIGHT = 6
 _POSITION = 13
@@ -67,7 +67,7 @@ class Mover(wiring.Component):
 
     def _sequence(self, m: Module, plans: Expr) -> Expr:
         plan = plans.p
-        o = pulses(struct(plan=plan.shape(), number=8, last=1)).create(path=("step",))
+        o = new_pulses(struct(plan=plan.shape(), number=8, last=1), "step")
         number = Signal(len(plan.final))
         last = number == plan.final
         m.d.comb += [

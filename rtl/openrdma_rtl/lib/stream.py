@@ -18,6 +18,10 @@ def new_stream(shape: Expr, name: str) -> Expr:
     return stream.Signature(shape).create(path=(name,))
 
 
+def new_pulses(shape: Expr, name: str) -> Expr:
+    return pulses(shape).create(path=(name,))
+
+
 def fired(port: Expr) -> Expr:
     return port.valid & port.ready
 

@@ -6,18 +6,26 @@ from amaranth.lib.wiring import In, Out
 
 from openrdma.abi import registers, tables, wire
 from openrdma.abi.config import NicConfig
-from openrdma.abi.layout import Header
 from openrdma.abi.records import RAW_SLOT, RAW_TRAILER
 from openrdma.abi.wire import Ecn, Opcode, Protocol
 
-from ..layouts import BUFFER_ADDRESS, FEEDBACK, REQUEST, SIZE, ArrivalKind, counts, settings
+from ..layouts import (
+    BUFFER_ADDRESS,
+    FEEDBACK,
+    REQUEST,
+    SIZE,
+    ArrivalKind,
+    counts,
+    header_words,
+    settings,
+)
 from ..lib.bits import Expr, assign, log2, off_wire
 from ..lib.pipeline import Pipeline
 from ..lib.stream import fired, pulses
 from ..lib.table import TABLE_BUS, host_table
 from .parser import PARSED
 
-_TO_BODY = (wire.UDP.size + wire.BTH.size) // 4
+_TO_BODY = header_words(wire.UDP, wire.BTH)
 _SETTINGS = settings(
     registers.MAC,
     registers.IPV4_ADDRESS,
@@ -38,10 +46,6 @@ def is_write(opcode: Expr) -> Expr:
 
 def has_immediate(opcode: Expr) -> Expr:
     return opcode.matches(Opcode.WRITE_LAST_IMM, Opcode.WRITE_ONLY_IMM)
-
-
-def _words(*headers: Header) -> int:
-    return sum(header.size for header in headers) // 4
 
 
 def _same_words(a: Expr, b: Expr) -> list[Expr]:
@@ -119,8 +123,8 @@ class Classifier(wiring.Component):
                 (Opcode.PROBE, [wire.PETH]),
             ):
                 with m.Case(kind):
-                    m.d.comb += body.eq(_words(*headers))
-        write_body = _words(wire.METH, wire.RETH) + frame.bth.ts + has_immediate(opcode)
+                    m.d.comb += body.eq(header_words(*headers))
+        write_body = header_words(wire.METH, wire.RETH) + frame.bth.ts + has_immediate(opcode)
         p.header_words = Mux(p.write, write_body, body) + _TO_BODY
         p.frame_words = (frame.length + 2)[2:]
         p.packet_words = frame.end_word - frame.udp_word - wire.ICRC_BYTES // 4
@@ -170,7 +174,9 @@ class Classifier(wiring.Component):
         with m.Else():
             m.d.comb += kind.eq(ArrivalKind.WRITE)
         p.kind, p.to_requester, p.counts = kind, to_requester, count
-        p.stamped = p.write & frame.bth.ts & (p.present >= _TO_BODY + _words(wire.METH, wire.TSETH))
+        p.stamped = (
+            p.write & frame.bth.ts & (p.present >= _TO_BODY + header_words(wire.METH, wire.TSETH))
+        )
         room = RAW_SLOT - RAW_TRAILER.size
         p.raw_size = Mux(frame.length > room, room, frame.length)[:SIZE]
 

@@ -9,14 +9,13 @@ from openrdma.abi.causes import Cause
 from openrdma.abi.config import NicConfig
 from openrdma.abi.wire import Syndrome
 
-from ..layouts import ACK, FAULT, PLACED, QP, QP_ERROR, STORE, ActionKind, counts
+from ..layouts import ACK, FAULT, FLAG_BYTES, PLACED, QP, QP_ERROR, STORE, ActionKind, counts
 from ..lib.bits import Expr, assign, build, log2, struct
 from ..lib.fifo import queue
 from ..lib.pipeline import Pipeline
 from ..lib.ram import Ram, mirror, updates
 from ..lib.stream import answered, fired, fork, new_stream, pulses
 from ..lib.table import TABLE_BUS, share_writes, written
-from .protection import FLAG_BYTES
 
 _DEPTH = 512
 """Writes in flight: 2 µs of the smallest packets."""

@@ -65,7 +65,7 @@ _TAG = 4
 class Parser(wiring.Component):
     """Gives one item for each frame, whatever it holds.
 
-    Throughput: a beat a cycle, without stalls. Latency: 14 cycles from the last beat at 512 bits.
+    Throughput: a beat a cycle, without stalls. Latency: 15 cycles from the last beat at 512 bits.
     """
 
     def __init__(self, config: NicConfig) -> None:

@@ -12,7 +12,7 @@ from ..lib.fifo import reservoir
 from ..lib.mover import IN_FLIGHT, Mover
 from ..lib.pipeline import Pipeline
 from ..lib.ram import updates
-from ..lib.stream import fired, fork, link, new_stream, pulses
+from ..lib.stream import fired, fork, link, new_pulses, new_stream, pulses
 from ..lib.table import TABLE_BUS, extend_bus, publish
 from ..translation import PageWalk, axi_length
 from .pool import page_beats
@@ -30,7 +30,8 @@ def write_beat(config: NicConfig) -> data.StructLayout:
 class Placement(wiring.Component):
     """Turns each WRITE into bursts, and passes a record of every burst or other action to commit.
 
-    Throughput: a beat a cycle, and a cycle for each other action. Latency: 9 cycles.
+    Throughput: a beat a cycle, and a burst or other action every 2 cycles.
+    Latency: 10 cycles to the first beat at 512 bits.
     """
 
     def __init__(self, config: NicConfig) -> None:
@@ -60,7 +61,7 @@ class Placement(wiring.Component):
         self._issue(m, self._translate(m), mover.i)
 
         beat, done = mover.o.payload, mover.done
-        shifted = pulses(write_beat(config)).create(path=("shifted",))
+        shifted = new_pulses(write_beat(config), "shifted")
         beats, room = reservoir(m, "beats", shifted, 32, IN_FLIGHT)
         link(m, beats, self.beats)
         m.d.comb += [shifted.valid.eq(mover.o.valid), mover.room.eq(room)]

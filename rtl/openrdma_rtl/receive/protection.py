@@ -9,16 +9,15 @@ from openrdma.abi.config import NicConfig
 from openrdma.abi.records import RAW_SLOT, RAW_TRAILER
 from openrdma.abi.wire import Opcode
 
-from ..layouts import ARRIVAL, REQUEST, SIZE, ArrivalKind, counts, settings
+from ..layouts import ARRIVAL, FLAG_BYTES, REQUEST, SIZE, ArrivalKind, counts, settings
 from ..lib.bits import Expr, assign, build, extend, named
 from ..lib.pipeline import Pipeline
-from ..lib.stream import fired
+from ..lib.stream import drain, fired
 from ..lib.table import TABLE_BUS, extend_bus, host_table
 from ..translation import RegionCheck
 from .classifier import has_immediate, is_write
 from .rings import PagedRing
 
-FLAG_BYTES = 4
 _CHECKED = extend(ARRIVAL, port=3)
 
 
@@ -51,8 +50,7 @@ class Protection(wiring.Component):
         ring = PagedRing(m, "raw", self.settings.raw_ring, self.settings.raw_consumed, RAW_SLOT)
         raw = named(m, "raw", item.kind == ArrivalKind.RAW)
         m.d.comb += checked.ready.eq(~o.valid)
-        with m.If(o.ready):
-            m.d.sync += o.valid.eq(0)
+        drain(m, o)
         with m.If(fired(checked)):
             denied = item.denied | ((item.size.any() | item.flag) & ~checked.p.allowed)
             m.d.sync += o.valid.eq(1)

@@ -26,7 +26,7 @@ class Publisher(wiring.Component):
     """Writes in rounds: every QP that has changed, then a pause. A change is never lost, only
     merged with later ones.
 
-    Throughput: a record of each kind every 2 cycles. Latency: 6 cycles outside a pause.
+    Throughput: a record every 2 cycles. Latency: 6 cycles outside a pause.
     """
 
     def __init__(self, config: NicConfig) -> None:

@@ -8,9 +8,9 @@ from openrdma.abi.config import NicConfig
 
 from ..lib import axi
 from ..lib.bits import Expr, any_of, assign, delayed, encode, lowest, named, struct
-from ..lib.stream import link, pulses
+from ..lib.stream import link, new_pulses, pulses
 from .crossing import carried
-from .frames import beat, closed, new_pulses, spoiled
+from .frames import beat, closed, spoiled
 from .port import INCREMENTS, MAC_DATA, Port
 
 LINK_SETTINGS = struct(enable=1, rs_fec=1, loopback=1)

@@ -7,9 +7,9 @@ from amaranth.lib.wiring import In, Out
 
 from ..lib.bits import Expr, assign, delayed, log2, named
 from ..lib.fifo import reservoir
-from ..lib.stream import link, pulses
+from ..lib.stream import link, new_pulses, pulses
 from .crossing import snapshot
-from .frames import beat, new_pulses
+from .frames import beat
 
 FIFO_BYTES = 1 << 15
 _READ_STAGES = 2

@@ -4,17 +4,13 @@ from amaranth import C, Cat, Module, Mux, Signal
 from amaranth.lib import data
 
 from ..lib.bits import Expr, assign, spread, struct
-from ..lib.stream import fired, new_stream, pulses
+from ..lib.stream import fired, new_pulses, new_stream
 
 MIN_FRAME = 60
 
 
 def beat(width: int, **more: int) -> data.StructLayout:
     return struct(data=width, keep=width // 8, last=1, bad=1, **more)
-
-
-def new_pulses(shape: Expr, name: str) -> Expr:
-    return pulses(shape).create(path=(name,))
 
 
 def inside_frame(m: Module, name: str, moves: Expr, last: Expr) -> Expr:

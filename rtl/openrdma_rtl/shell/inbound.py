@@ -9,10 +9,10 @@ from openrdma.abi.config import NicConfig
 
 from ..lib import axi
 from ..lib.bits import Expr, assign, choose, encode, log2, lowest, named, spread, struct
+from ..lib.channels import offered
 from ..lib.fifo import queue
 from ..lib.stream import drain, fired, fork, free, link, new_stream, pulses, skid
 from ..submit.doorbell import doorbell_bus
-from .channels import offered
 
 BRIDGE_ID_BITS = 4
 
@@ -39,7 +39,7 @@ class Inbound(wiring.Component):
     Every answer is OKAY: an error would reach the host as a PCIe fault. A read gives the one word
     that it addresses, and zeros around it.
 
-    Throughput: a token or word a cycle. Latency: 4 cycles to the doorbell.
+    Throughput: a token or word a cycle. Latency: 3 cycles to the doorbell.
     """
 
     def __init__(self, config: NicConfig) -> None:

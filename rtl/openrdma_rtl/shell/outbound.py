@@ -8,8 +8,8 @@ from openrdma.abi.card import CARD_DATA_WIDTH
 
 from ..lib import axi
 from ..lib.bits import Expr, delayed, named
+from ..lib.channels import offer, offered, sliced
 from ..lib.stream import fired, new_stream
-from .channels import offer, offered, sliced
 from .frames import inside_frame
 from .inbound import bridge_bus
 

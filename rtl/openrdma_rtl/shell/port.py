@@ -7,10 +7,10 @@ from amaranth.lib.wiring import In, Out
 from openrdma.abi.card import PORT_COUNTERS
 
 from ..lib.bits import Expr, assign, delayed, named, struct
-from ..lib.stream import fired, link, pulses
+from ..lib.stream import fired, link, new_pulses, pulses
 from .crossing import DIE_STAGES, snapshot, synchronised
 from .frame_fifo import FrameFifo
-from .frames import beat, closed, narrowed, new_pulses, padded, spoiled, widened
+from .frames import beat, closed, narrowed, padded, spoiled, widened
 
 MAC_WIDTH = 512
 FULL_BYTES = 8192

@@ -9,13 +9,12 @@ from openrdma.abi.config import NicConfig
 from openrdma.abi.records import PacketKind
 from openrdma.abi.wire import Opcode
 
-from ..layouts import ACCESS, PACKET, SIZE, WORK
+from ..layouts import ACCESS, FLAG_BYTES, PACKET, SIZE, WORK
 from ..lib.bits import assign, log2, struct
 from ..lib.pipeline import Pipeline
 from ..lib.ram import Ram
 from ..lib.table import TABLE_BUS, host_table, share_writes, written
 
-_FLAG_BYTES = 4
 _FIELDS = (
     "valid", "qp", "lkey", "rkey", "src_base", "dst_base", "src_stride", "dst_stride",
     "flag_base", "flag_rkey", "own_flag", "flag_by_destination",
@@ -98,7 +97,7 @@ class ContextTable(wiring.Component):
 
     def _addresses(self, p: Pipeline) -> None:
         packet, context = p.packet, p.context
-        stride = Mux(p.signal, _FLAG_BYTES, context.dst_stride)
+        stride = Mux(p.signal, FLAG_BYTES, context.dst_stride)
         # Halves of a stride, so that each product fits one DSP block.
         p.src_low = packet.source * context.src_stride[:16]
         p.src_high = packet.source * context.src_stride[16:]

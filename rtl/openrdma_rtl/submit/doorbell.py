@@ -9,7 +9,8 @@ from openrdma.abi.token import DOORBELL_WINDOW
 
 from ..layouts import RING
 from ..lib import axi
-from ..lib.bits import Expr, assign, log2, named, struct
+from ..lib.bits import Expr, assign, log2, named
+from ..lib.channels import offered
 from ..lib.fifo import queue
 from ..lib.stream import fired, link, new_stream, pulses, skid
 
@@ -36,14 +37,7 @@ class Doorbell(wiring.Component):
         return m
 
     def _channel(self, m: Module, prefix: str, *names: str) -> Expr:
-        ports = {name: getattr(self.s_axi, prefix + name) for name in names}
-        raw = new_stream(struct(**{name: len(port) for name, port in ports.items()}), prefix)
-        m.d.comb += [
-            *assign(raw.p, **ports),
-            raw.valid.eq(getattr(self.s_axi, f"{prefix}valid")),
-            getattr(self.s_axi, f"{prefix}ready").eq(raw.ready),
-        ]
-        return skid(m, f"{prefix}_held", raw)
+        return skid(m, f"{prefix}_held", offered(m, self.s_axi, prefix, *names))
 
     def _writes(self, m: Module) -> None:
         aw = self._channel(m, "aw", "id", "addr", "size", "burst")

@@ -63,8 +63,7 @@ _PLAN = struct(
     credit_free=1,
 )
 
-_HEADERS = (wire.UDP, wire.BTH, wire.METH, wire.TSETH, wire.RETH)
-_NOMINAL = sum(header.size for header in _HEADERS) + wire.ICRC_BYTES + wire.NOMINAL_OVERHEAD
+_NOMINAL = wire.WRITE_OVERHEAD
 _RESENDS_IN_A_ROW = 16
 
 

@@ -26,6 +26,9 @@ class FetchBudget(wiring.Component):
 
     It also keeps small packets to the rate at which a responder takes them. No window can: those of
     a few hundred QPs add up to far more than a responder's queue, even at their smallest.
+
+    Throughput: after a short burst, a packet every 3.5 cycles, one with AckReq every 6 and a flag
+    every 10. Latency: none.
     """
 
     def __init__(self, config: NicConfig) -> None:

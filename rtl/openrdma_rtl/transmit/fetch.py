@@ -12,7 +12,7 @@ from ..lib import axi
 from ..lib.bits import Expr, assign, extend, log2, named, struct
 from ..lib.fifo import queue
 from ..lib.ram import updates
-from ..lib.stream import answered, drain, fired, link, new_stream, pulses
+from ..lib.stream import answered, drain, fired, link, new_pulses, new_stream
 from ..lib.table import TABLE_BUS, extend_bus
 from ..translation import PageWalk, RegionCheck, axi_length
 
@@ -24,7 +24,7 @@ class Fetch(wiring.Component):
 
     A packet that could not be read comes out in its turn, with a cause.
 
-    Throughput: a burst every 2 cycles. Latency: 5 cycles to the read request, 3 from the last data.
+    Throughput: a burst every 2 cycles. Latency: 5 cycles to the read request, 4 from the last data.
     """
 
     def __init__(self, config: NicConfig) -> None:
@@ -86,8 +86,7 @@ class Fetch(wiring.Component):
 
         with m.If(bus.arready):
             m.d.sync += bus.arvalid.eq(0)
-        with m.If(o.ready):
-            m.d.sync += o.valid.eq(0)
+        drain(m, o)
         record = Signal(_BURST, reset_less=True)
         with m.If(fired(walk)):
             m.d.sync += [
@@ -113,7 +112,7 @@ class Fetch(wiring.Component):
     def _collect(self, m: Module) -> Expr:
         bus, beats = self.m_axi, self.fetched
         config = self._config
-        o = pulses(1).create(path=("arrived",))
+        o = new_pulses(1, "arrived")
         position = Signal(range(config.fetch_bytes // config.beat_bytes))
         failed = Signal()
         m.d.comb += bus.rready.eq(1)

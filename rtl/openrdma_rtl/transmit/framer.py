@@ -17,7 +17,7 @@ from ..lib.fifo import reservoir
 from ..lib.mover import IN_FLIGHT, Mover
 from ..lib.pipeline import Pipeline
 from ..lib.ram import updates
-from ..lib.stream import fired, new_stream, pulses
+from ..lib.stream import fired, new_pulses, new_stream, pulses
 from ..lib.table import TABLE_BUS, extend_bus, publish
 from .headers import ROUTED, SETTINGS, Headers, header_bytes
 
@@ -154,7 +154,7 @@ class Framer(wiring.Component):
         trailer = Cat(upper_half, p.crc.replicate(words))[: 8 * lanes]
         p.data = p.data | (trailer & Cat(spills.replicate(16), spread(here, 32))[: 8 * lanes])
         p.step()
-        o = pulses(struct(data=8 * lanes, bytes=lane, last=1, port=3)).create(path=("sealed",))
+        o = new_pulses(struct(data=8 * lanes, bytes=lane, last=1, port=3), "sealed")
         rest = Mux(p.last, p.note.length[:lane], 0)
         m.d.comb += assign(o.payload, data=p.data, bytes=rest, last=p.last, port=p.note.port)
         p.finish(o)

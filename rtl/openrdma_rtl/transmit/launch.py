@@ -7,11 +7,10 @@ from amaranth.lib.wiring import In, Out
 from openrdma.abi import tables, wire
 from openrdma.abi.causes import Cause
 from openrdma.abi.config import NicConfig
-from openrdma.abi.layout import Header
 from openrdma.abi.records import PacketKind
 from openrdma.abi.wire import Opcode
 
-from ..layouts import ACK, FAULT, FETCHED, OUTGOING, QP_ERROR, REPLY, counts
+from ..layouts import ACK, FAULT, FETCHED, OUTGOING, QP_ERROR, REPLY, counts, header_words
 from ..lib.bits import Expr, assign, extend, on_wire
 from ..lib.pipeline import Pipeline
 from ..lib.ram import mirror, updates
@@ -19,10 +18,6 @@ from ..lib.stream import drain, favour, fired, new_stream
 from ..lib.table import TABLE_BUS, host_table
 
 _REPLIES_IN_A_ROW = 64
-
-
-def _words(*headers: Header) -> int:
-    return sum(header.size for header in headers) // 4
 
 
 class Launch(wiring.Component):
@@ -116,12 +111,12 @@ class Launch(wiring.Component):
             ),
             on_wire(wire.IMMDT, immediate=Mux(signal, packet.value, 0)),
         )
-        write_words = _words(wire.METH, wire.TSETH, wire.RETH) + signal
+        write_words = header_words(wire.METH, wire.TSETH, wire.RETH) + signal
         m.d.sync += assign(
             self.o.p,
             work,
             body=Mux(probe, on_wire(wire.PETH, probe_id=packet.value, ftype=1), write),
-            body_words=Mux(probe, _words(wire.PETH), write_words),
+            body_words=Mux(probe, header_words(wire.PETH), write_words),
             start=fetched.start,
             udp_length=0,
             reply=0,
@@ -132,7 +127,9 @@ class Launch(wiring.Component):
     def _reply(self, m: Module) -> None:
         reply = self.replies.p
         words = Mux(
-            reply.opcode == Opcode.SACK, _words(wire.SETH, wire.CC_STATE), _words(wire.NETH)
+            reply.opcode == Opcode.SACK,
+            header_words(wire.SETH, wire.CC_STATE),
+            header_words(wire.NETH),
         )
         m.d.sync += assign(self.o.p, reply, body_words=words)
         m.d.sync += assign(self.o.p.packet, qp=reply.qp, psn=reply.psn, resent=reply.rtx)
@@ -140,5 +137,7 @@ class Launch(wiring.Component):
     def _ack(self, m: Module) -> None:
         ack = self.acks.p
         body = on_wire(wire.AETH, syndrome=ack.syndrome, msn=ack.msn)
-        m.d.sync += assign(self.o.p, opcode=Opcode.ACK, body=body, body_words=_words(wire.AETH))
+        m.d.sync += assign(
+            self.o.p, opcode=Opcode.ACK, body=body, body_words=header_words(wire.AETH)
+        )
         m.d.sync += assign(self.o.p.packet, qp=ack.qp, psn=ack.psn)

@@ -5,7 +5,7 @@ from amaranth import Module, Mux
 from openrdma.abi import records
 from openrdma.abi.causes import Cause
 
-from ...layouts import ActionKind
+from ...layouts import FLAG_BYTES, ActionKind
 from ...lib.bits import assign, minus
 from .stash import flag_location
 from .turn import NEAR, Turn
@@ -74,7 +74,7 @@ def complete(m: Module, turn: Turn) -> None:
             m.next = "FAIL"
         with m.Else():
             with m.If(slot.flag):
-                turn.act(m, ActionKind.FLAG, then, size=4)
+                turn.act(m, ActionKind.FLAG, then, size=FLAG_BYTES)
                 m.d.sync += assign(turn.ports.actions.p.location, **flag_location(slot.target))
             with m.Else():
                 size = records.COMPLETION.size

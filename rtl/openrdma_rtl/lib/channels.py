@@ -2,8 +2,8 @@
 
 from amaranth import Module
 
-from ..lib.bits import Expr, assign, struct
-from ..lib.stream import merge, new_stream, skid
+from .bits import Expr, assign, struct
+from .stream import merge, new_stream, skid
 
 
 def _fields(bus: Expr, channel: str) -> dict[str, Expr]:
@@ -13,9 +13,9 @@ def _fields(bus: Expr, channel: str) -> dict[str, Expr]:
     return {name: getattr(bus, channel + name) for name in names if name not in ("valid", "ready")}
 
 
-def offered(m: Module, bus: Expr, channel: str) -> Expr:
-    """What the other side offers on a channel, such as "aw"."""
-    fields = _fields(bus, channel)
+def offered(m: Module, bus: Expr, channel: str, *only: str) -> Expr:
+    """What the other side offers on a channel, such as "aw": all its fields, or `only` these."""
+    fields = {name: getattr(bus, channel + name) for name in only} or _fields(bus, channel)
     o = new_stream(struct(**{name: len(port) for name, port in fields.items()}), channel)
     m.d.comb += [*assign(o.p, **fields), o.valid.eq(getattr(bus, f"{channel}valid"))]
     m.d.comb += getattr(bus, f"{channel}ready").eq(o.ready)
