@@ -10,7 +10,7 @@ import pytest
 from openrdma.abi import card as shell
 from openrdma.abi import registers
 from openrdma.card import Card, CardError, Cuda, cuda, vfio
-from openrdma.card.dma import HostBuffer
+from openrdma.card.dma import BUS_ADDRESSES, HostBuffer
 from openrdma.card.linux import Linux
 from openrdma.card.vfio import Request
 from openrdma.verbs import ArgumentError
@@ -147,6 +147,12 @@ def test_dma_memory_is_zeroed_aligned_and_clear_of_every_bar(machine):
             card.allocate(1)
         machine.errors.clear()
         assert card.allocate(1).bus_address == small.bus_address
+
+
+def test_running_out_of_bus_addresses_blames_no_setting_of_the_nic(machine):
+    mock.add_device(machine.pci_devices, "0000:5e:00.0", (1, 1), [BUS_ADDRESSES])
+    with Card(None, machine) as card, pytest.raises(CardError, match="no 4096 bus addresses"):
+        card.allocate(1)
 
 
 def test_a_record_that_changes_under_a_read_is_read_again():

@@ -5,7 +5,14 @@ from collections.abc import Sequence
 from contextlib import ExitStack, closing
 
 from ..allocator import Slices
-from ..errors import ArgumentError, check_aligned, check_power_of_two, check_range
+from ..errors import (
+    ArgumentError,
+    CapacityError,
+    CardError,
+    check_aligned,
+    check_power_of_two,
+    check_range,
+)
 from ..memory import LARGEST_PAGE, PAGE_BYTES
 from . import pci
 from .linux import Linux, Mapping
@@ -70,7 +77,7 @@ class DmaSpace:
         check_range("size", size, 1, len(BUS_ADDRESSES) // 8)
         check_power_of_two("align", align, 1, len(BUS_ADDRESSES) // 8)
         with ExitStack() as undo, explained(f"allocate {size} bytes"):
-            bus = self._addresses.allocate(size + -size % PAGE_BYTES, max(align, PAGE_BYTES))
+            bus = self._find_room(size + -size % PAGE_BYTES, max(align, PAGE_BYTES))
             undo.callback(self._addresses.free, bus)
             mapping = undo.enter_context(closing(self._linux.map(-1, 0, len(bus))))
             self._vfio.map_dma(mapping.address, bus.start, len(bus))
@@ -107,6 +114,12 @@ class DmaSpace:
             if not self._peer_pages[page, page_size]:
                 del self._peer_pages[page, page_size]
                 self._vfio.unmap_dma(page, page_size)
+
+    def _find_room(self, size: int, align: int) -> range:
+        try:
+            return self._addresses.allocate(size, align)
+        except CapacityError:  # No setting of the NIC would help.
+            raise CardError(f"no {size} bus addresses in a row are free") from None
 
     def _map_peer_page(self, page: int, size: int) -> None:
         """At its own address, so that it is right whether or not DMA passes the IOMMU.
