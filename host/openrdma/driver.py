@@ -3,11 +3,12 @@
 from collections import defaultdict, deque
 from collections.abc import Sequence
 from contextlib import ExitStack
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 from .abi import registers
 from .abi.token import STATUS_LINE
 from .allocator import Slots
+from .closing import Closing
 from .contexts import Binding
 from .control import Control
 from .device import Device
@@ -38,7 +39,7 @@ class Completion(NamedTuple):
     length: int
 
 
-class Driver:
+class Driver(Closing):
     """One thread at a time. Setting up may block; `poll` and `poll_cq` never do."""
 
     def __init__(
@@ -65,12 +66,6 @@ class Driver:
             self._frames = FrameService(shared, cleanup) if settings.raw_slots else None
             control.flush()
             self._cleanup = cleanup.pop_all()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.close()
 
     def close(self) -> None:
         """Ends every QP and region, and turns the rings off."""

@@ -1,6 +1,7 @@
 """Protection domains, registered regions and the page table."""
 
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 from enum import Flag, auto
 from random import Random
@@ -8,7 +9,7 @@ from random import Random
 from .abi.tables import PAGE, PAGE_BITS, REGION
 from .allocator import Slices, Slots
 from .control import Control
-from .device import DmaBuffer
+from .device import Device, DmaBuffer
 from .errors import (
     ArgumentError,
     DriverError,
@@ -59,6 +60,14 @@ class Region:
 
     def covers(self, address: int, length: int) -> bool:
         return self.address <= address and address + length <= self.address + self.length
+
+
+def allocate_aligned(device: Device, size: int, cleanup: ExitStack) -> DmaBuffer:
+    """Whole pages, aligned to their size, which `cleanup` frees."""
+    size = max(size, PAGE_BYTES)
+    buffer = device.allocate(size, size)
+    cleanup.callback(device.free, buffer)
+    return buffer
 
 
 def pages_of(buffer: DmaBuffer) -> range:

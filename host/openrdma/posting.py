@@ -11,9 +11,8 @@ from .abi.token import DOORBELL_WINDOW, MAX_MESSAGE, PUT_TOKEN, STATUS_LINE, Op
 from .contexts import CONTEXTS_PER_PAGE, Binding
 from .control import DEFAULT_TIMEOUT_NS, WORD_MASK
 from .errors import ArgumentError, QpError, check_bits, check_range
-from .memory import Region
+from .memory import Region, allocate_aligned
 from .resources import Resources
-from .rings import allocate_aligned
 
 if TYPE_CHECKING:
     from .qp import QueuePair

@@ -17,9 +17,10 @@ from .memory import ProtectionDomain, Region
 from .paths.entropy import Paths
 from .paths.profiles import Profile
 from .posting import Poster, Work
+from .qp_slices import QpSlices
 from .recovery.progress import Progress
 from .recovery.requester import RecoveryStats, Requester
-from .resources import QpSlices, Resources
+from .resources import Resources
 from .settings import PeerInfo, QpAttributes
 from .terms import Terms
 from .tuning import PROGRESS_INTERVAL_NS

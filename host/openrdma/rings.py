@@ -8,16 +8,7 @@ from .abi.records import CANCELLED_COMPLETION, COMPLETION, EVENT, RAW_SLOT, RAW_
 from .abi.registers import Register
 from .allocator import log2_ceil
 from .control import WORD_MASK, Control
-from .device import Device, DmaBuffer
-from .memory import PAGE_BYTES, PageTable, pages_of
-
-
-def allocate_aligned(device: Device, size: int, cleanup: ExitStack) -> DmaBuffer:
-    """Whole pages, aligned to their size, which `cleanup` frees."""
-    size = max(size, PAGE_BYTES)
-    buffer = device.allocate(size, size)
-    cleanup.callback(device.free, buffer)
-    return buffer
+from .memory import PageTable, allocate_aligned, pages_of
 
 
 class _Ring:
@@ -51,9 +42,9 @@ class _Ring:
         fields = self.record.unpack(word)
         return fields if fields[self.never_zero] else None
 
-    def _take(self, limit: int) -> list[dict[str, int]]:
+    def _take(self) -> list[dict[str, int]]:
         records: list[dict[str, int]] = []
-        while len(records) < limit and (record := self._peek()):
+        while len(records) < self._entries and (record := self._peek()):
             records.append(record)
             self._consumed += 1
         return records
@@ -78,7 +69,7 @@ class EventRing(_Ring):
         cleanup.callback(control.write, registers.EVENT_BITS, 0)
 
     def take(self) -> list[dict[str, int]]:
-        events = self._take(self._entries)
+        events = self._take()
         self._release(batch=max(1, self._entries // 8))
         return events
 
@@ -110,7 +101,7 @@ class CompletionRing(_PagedRing):
     ring_register = registers.COMPLETION_RING
 
     def take(self) -> list[dict[str, int]]:
-        completions = self._take(self._entries)
+        completions = self._take()
         self._release()
         return [entry for entry in completions if entry["written"] != CANCELLED_COMPLETION]
 

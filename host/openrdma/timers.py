@@ -23,9 +23,6 @@ class Timers(Generic[T]):
     def __len__(self) -> int:
         return len(self._deadlines)
 
-    def __contains__(self, owner: T) -> bool:
-        return owner in self._deadlines
-
     def set(self, owner: T, deadline: int | None) -> None:
         if deadline is None:
             self._deadlines.pop(owner, None)

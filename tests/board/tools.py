@@ -4,13 +4,14 @@ import json
 import shutil
 import subprocess
 from functools import cache
+from pathlib import Path
 
 from openrdma_sim.boards import designs
 from openrdma_sim.boards.sheet import CLOCKING
 from openrdma_sim.tools import toolchain
 from openrdma_sim.tools.cache import cached, digest
 
-_STAND_INS = __file__.replace("tools.py", "vivado.tcl")
+_STAND_INS = Path(__file__).with_name("vivado.tcl")
 GOOD_RUN = {
     "PROGRESS:synth_1": "100%",
     "PROGRESS:impl_1": "100%",

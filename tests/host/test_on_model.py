@@ -1,7 +1,5 @@
 """The driver against the golden model, where the fake device cannot show that they agree."""
 
-import re
-from pathlib import Path
 from random import Random
 
 import pytest
@@ -10,6 +8,7 @@ from openrdma.abi.config import NicConfig
 from openrdma.verbs import Cause, EvState, QpAttributes, QpError
 from openrdma_sim.world.cluster import Cluster
 from openrdma_sim.world.settings import FabricSettings, Fault
+from tests.sim.test_docs import examples
 
 
 def connect(cluster, **attributes):
@@ -41,8 +40,7 @@ class Transfer:
 
 
 def test_the_manuals_example_runs():
-    page = (Path(__file__).parents[2] / "docs" / "driver.md").read_text()
-    [example] = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
+    [example] = examples("driver.md", "python")
     names = {}
     exec(example, names)
     assert names["sender"].stats.resends == 0

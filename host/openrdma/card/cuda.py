@@ -5,8 +5,9 @@ from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, ExitStack
 from ctypes import c_char_p, c_int, c_size_t, c_uint, c_uint64, c_void_p, pointer
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
+from ..closing import Closing
 from ..errors import ArgumentError, CardError, check_range
 from ..gpu import GpuBuffer
 from ..memory import PAGE_BYTES
@@ -24,7 +25,7 @@ DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WRITES_ORDERING = 118
 GPU_DIRECT_RDMA_WRITES_ORDERING_OWNER = 100
 
 
-class Cuda:
+class Cuda(Closing):
     """A `Gpu`, in the primary context that other CUDA libraries use too. Keep to one thread.
 
     With `pin`, it allocates device memory. Without, it allocates host memory that kernels reach.
@@ -47,12 +48,6 @@ class Cuda:
         context = self._get(c_void_p, "cuDevicePrimaryCtxRetain", self._device)
         self._cleanup.callback(self.call, "cuDevicePrimaryCtxRelease_v2", self._device)
         self.call("cuCtxSetCurrent", context)
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.close()
 
     def close(self) -> None:
         self._cleanup.close()

@@ -2,10 +2,10 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
-from typing import Self
 
 from ..abi import card, registers
 from ..abi.registers import Register
+from ..closing import Closing
 from ..control import WORD_MASK, Control
 from ..device import DmaBuffer
 from ..errors import CardError, check_range
@@ -26,7 +26,7 @@ _FIRST_CAPABILITY, _MOST_CAPABILITIES, _PCI_EXPRESS = 0x34, 48, 0x10
 _DEVICE_CONTROL, _RELAXED_ORDERING, _NO_SNOOP = 0x08, 1 << 4, 1 << 11
 
 
-class Card:
+class Card(Closing):
     """Opens the card at a PCI address, or the only one, and resets its core.
 
     With `reset` off it changes nothing and can do no DMA: that is for looking at it.
@@ -55,12 +55,6 @@ class Card:
             size = card.doorbell_bar_bytes(self.config)
             self._doorbells = vfio.map_bar(card.DOORBELL_BAR, size)
             self._cleanup = cleanup.pop_all()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.close()
 
     def close(self) -> None:
         """Stops the card's DMA, and only then frees the memory that it could reach."""

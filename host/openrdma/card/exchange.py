@@ -3,15 +3,16 @@
 import json
 import socket
 import time
-from typing import Any, Self
+from typing import Any
 
+from ..closing import Closing
 from ..errors import ArgumentError, DriverError
 
 _LONGEST_MESSAGE = 1 << 20
 _RETRY_S = 0.1
 
 
-class Exchange:
+class Exchange(Closing):
     """One host listens at `meeting`, HOST:PORT, and the other connects. Either may start first.
 
     Nothing is authenticated, and a key lets its holder write: use a network that you trust.
@@ -28,12 +29,6 @@ class Exchange:
             raise DriverError(f"met no peer at {meeting}: {error}") from None
         self._socket.settimeout(timeout_s)
         self._lines = self._socket.makefile("rb")
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.close()
 
     def close(self) -> None:
         self._lines.close()

@@ -3,8 +3,8 @@
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
-from typing import Self
 
+from ..closing import Closing
 from ..driver import Driver
 from ..errors import CardError, DriverError
 from ..recovery.policy import PolicyFactory
@@ -18,7 +18,7 @@ _COUNTERS_EVERY_NS = 1_000_000_000
 """At one count a cycle, a counter wraps in 17 s."""
 
 
-class Service:
+class Service(Closing):
     """Opens a driver on the card, polls it, and answers `openrdma card`.
 
     If the loop fails, it stops every QP, so that kernels see an error and do not wait for resends.
@@ -47,12 +47,6 @@ class Service:
             thread.start()
             cleanup.callback(self._end, thread)
             self._cleanup = cleanup.pop_all()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.close()
 
     def close(self) -> None:
         """Closes the driver. Raises if the loop has failed."""

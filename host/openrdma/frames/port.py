@@ -6,9 +6,9 @@ from contextlib import ExitStack
 from ..abi.records import PacketKind
 from ..addresses import parse_mac
 from ..contexts import Binding
-from ..memory import PAGE_BYTES, Access, ProtectionDomain, pages_of
+from ..memory import PAGE_BYTES, Access, ProtectionDomain, allocate_aligned, pages_of
 from ..resources import Resources
-from ..rings import RawRing, allocate_aligned
+from ..rings import RawRing
 from .codec import Link, encode_frame
 
 DRIVER_PD = ProtectionDomain(0)

@@ -47,9 +47,8 @@ class Profile:
         self._per_port = control.config.evs_per_port
         self._last_word = max(ev % self._per_port for ev in health.states) // HEALTH_WORD
         self._peer_ports = -1
-        self._written = ~health.usable
+        self._written = ~health.usable  # So that every word is written at first.
         self.port_mask = 0
-        self._write_health(every_word=True)
         self.sync()
 
     def states(self) -> dict[int, EvState]:
@@ -82,7 +81,7 @@ class Profile:
 
     def sync(self) -> None:
         """Tells the NIC what has changed in `health`."""
-        if self._written != self.health.usable or not self.port_mask:
+        if self._written != self.health.usable:
             self._write_health()
             self._update_ports()
 
@@ -91,12 +90,12 @@ class Profile:
             raise ArgumentError(f"the profile has no EV {entropy:#x}")
         return self.indices[entropy]
 
-    def _write_health(self, every_word: bool = False) -> None:
+    def _write_health(self) -> None:
         usable, word_mask = self.health.usable, (1 << HEALTH_WORD) - 1
         for port in range(self._control.config.ports):
             for word in range(self._last_word + 1):
                 first = port * self._per_port + word * HEALTH_WORD
-                if every_word or (usable ^ self._written) >> first & word_mask:
+                if (usable ^ self._written) >> first & word_mask:
                     index = (self.index * EV_LIST + first) // HEALTH_WORD
                     self._control.write_entry(HEALTH, index, usable=usable >> first & word_mask)
         self._written = usable
