@@ -28,16 +28,16 @@ class _Ring:
         self._sequence_mask = (1 << self.record.spans["sequence"][1]) - 1
         control.write(self.consumed_register, start)
 
-    def _slot(self) -> int:
-        return self._consumed % self._entries * self.slot_bytes
+    def _slot(self, ahead: int = 0) -> int:
+        return (self._consumed + ahead) % self._entries * self.slot_bytes
 
-    def _peek(self) -> dict[str, int] | None:
-        size = self.record.size
+    def _peek(self, ahead: int = 0) -> dict[str, int] | None:
+        size, sequence = self.record.size, self._consumed + ahead + 1
         word = int.from_bytes(
-            self.buffer.read(self._slot() + self.slot_bytes - size, size), "little"
+            self.buffer.read(self._slot(ahead) + self.slot_bytes - size, size), "little"
         )
         # The sequence is the top field, and most looks find nothing: test it before unpacking.
-        if word >> self.record.spans["sequence"][0] != self._consumed + 1 & self._sequence_mask:
+        if word >> self.record.spans["sequence"][0] != sequence & self._sequence_mask:
             return None
         fields = self.record.unpack(word)
         return fields if fields[self.never_zero] else None
@@ -114,10 +114,20 @@ class RawRing(_PagedRing):
     ring_register = registers.RAW_RING
 
     def take(self) -> list[tuple[int, bytes]]:
-        """Each new frame, after the port that it came in on."""
-        frames: list[tuple[int, bytes]] = []
+        """Each new frame, after the port that it came in on. One that was lost is empty."""
+        frames = [(0, b"")] * self._skip_lost()
         while len(frames) < self._entries and (trailer := self._peek()):
             frames.append((trailer["port"], self.buffer.read(self._slot(), trailer["length"])))
             self._consumed += 1
         self._release()
         return frames
+
+    def _skip_lost(self) -> int:
+        """A frame whose write failed gets no trailer. Trailers land in order, so a later one shows
+        that: the next, or after several failures the last that the ring has room for.
+        """
+        if not (self._peek(1) or self._peek(self._entries - 1)):
+            return 0
+        lost = next(ahead for ahead in range(self._entries) if self._peek(ahead))
+        self._consumed += lost
+        return lost

@@ -130,9 +130,11 @@ class FakeDevice:
         entry = COMPLETION.encode(qp=qp.index, written=1, sequence=sequence, **fields)
         self.store(self._paged(ring["first_page"], slot * COMPLETION.size), entry)
 
-    def receive(self, frame, port=0):
+    def receive(self, frame, port=0, fails=False):
         ring = registers.PAGED_RING.unpack(self.register(registers.RAW_RING))
         slot, sequence = self._produce(registers.RAW_CONSUMED, ring["size_bits"])
+        if fails:
+            return
         trailer = RAW_TRAILER.encode(length=len(frame), port=port, sequence=sequence & 0xFFFF)
         address = self._paged(ring["first_page"], slot * RAW_SLOT)
         self.store(address, frame.ljust(RAW_SLOT - len(trailer), b"\0") + trailer)

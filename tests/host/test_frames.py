@@ -71,6 +71,15 @@ def test_a_solicitation_from_beyond_a_router_is_counted_and_ignored():
     assert host.nic.malformed_frames == 1
 
 
+@pytest.mark.parametrize(("failures", "later"), [(1, 1), (3, 13), (15, 1)])
+def test_frames_whose_writes_failed_hide_no_later_ones(failures, later):
+    host, request = Host(ring_start=0xFFFE), BROADCAST / ARP_REQUEST
+    for n in range(failures + later):
+        host.device.receive(bytes(request), fails=n < failures)
+    host.run(0)
+    assert host.device.sent_frames() and host.nic.malformed_frames == failures
+
+
 @pytest.mark.parametrize("ip", [PEER.ipv4, PEER.ipv6])
 def test_resolve(ip):
     near, _, _ = pair()
