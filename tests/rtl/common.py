@@ -1,3 +1,5 @@
+from itertools import groupby
+
 import cocotb
 
 from openrdma.abi.config import NicConfig
@@ -31,3 +33,8 @@ def edgy(rng, bits):
 
 def random_fields(rng, layout):
     return {name: edgy(rng, bits) for name, (_, bits) in layout.spans.items()}
+
+
+def turns(order):
+    """Each run of equal items, as the item and the run's length."""
+    return [(item, len(list(run))) for item, run in groupby(order)]
