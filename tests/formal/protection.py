@@ -4,10 +4,10 @@ from amaranth import C, Cat, Mux, Signal
 
 from openrdma.abi.tables import PAGE_BITS
 from openrdma.abi.wire import Opcode
-from openrdma_rtl.layouts import LOCATION, REQUEST, SIZE, ArrivalKind
+from openrdma_rtl.layouts import FLAG_BYTES, LOCATION, REQUEST, SIZE, ArrivalKind
 from openrdma_rtl.lib.bits import below, struct
 from openrdma_rtl.lib.stream import fired
-from openrdma_rtl.receive.protection import FLAG_BYTES, Protection
+from openrdma_rtl.receive.protection import Protection
 from openrdma_rtl.translation import PageWalk
 
 from .harness import differ, implies
