@@ -171,16 +171,17 @@ def test_a_scenario_without_an_end_is_refused():
 
 
 @pytest.mark.slow
-def test_memory_does_not_grow_with_the_length_of_a_run(tmp_path):
-    """A run of four times the packets may take only the room of its longer buffers."""
+def test_memory_does_not_grow_with_the_length_of_a_run():
+    """The least in use early and late in a run, which leaves out what is on its way."""
+    sets = ["flow.bytes=1MiB", "flow.mtu=256", "flow.message=1KiB", "flow.mpr=1"]
+    scenario, quarters = load("lossy", sets), [[] for _ in range(5)]
 
-    def peak(size):
-        sets = [f"flow.bytes={size}", "flow.mtu=256", "flow.message=1KiB", "fabric.loss=0.02"]
-        scenario = load("lossy", sets)
-        return peak_bytes(lambda: run(scenario, "model", tmp_path))
+    def note(doing, done, total):
+        quarters[4 * done // total].append(tracemalloc.get_traced_memory()[0])
 
-    short, long = 1 << 20, 4 << 20
-    assert peak(long) - peak(short) < 2 * (long - short) + (1 << 20)
+    peak_bytes(lambda: run(scenario, "model", progress=note))
+    packets_between = 2 * (1 << 20) // 4 // 256
+    assert min(quarters[3]) - min(quarters[1]) < 32 * packets_between
 
 
 captures = st.lists(
