@@ -5,10 +5,11 @@ from typing import Any, NamedTuple
 from amaranth import Array, Cat, Mux, Signal, Value
 
 from openrdma.abi.causes import Cause
+from openrdma.abi.records import CANCELLED_COMPLETION, COMPLETION
 from openrdma.abi.wire import Syndrome
 from openrdma_rtl.control.faults import Faults
 from openrdma_rtl.layouts import ActionKind
-from openrdma_rtl.lib.bits import assign, struct
+from openrdma_rtl.lib.bits import assign, log2, shape_of, struct
 from openrdma_rtl.lib.stream import fired, link
 from openrdma_rtl.lib.table import publish
 from openrdma_rtl.receive.commit import Commit
@@ -79,7 +80,7 @@ def commit(h):
 
     ack = block.acks.p
     later_ack = block.acks.valid & (ack.syndrome == Syndrome.ACK) & ack.psn[1]
-    later_flag &= block.flags.valid
+    later_flag &= block.flags.valid & _vouches(block.flags.p)
     h.promise("no_flag_before_its_data", implies(later_flag & is_write, payload.landed))
     h.promise("no_ack_before_its_data", implies(later_ack & is_write, payload.landed))
     h.promise("no_ack_before_its_flag", implies(later_ack & ~is_write, flag.landed))
@@ -92,6 +93,12 @@ def commit(h):
     safe = Mux(is_write, payload.landed, flag.landed)
     h.lemma("first_half_passed", implies(gone, failed | Mux(is_write, payload.landed, flag.issued)))
     _second_half(h, inside, first, gone, flag, is_write, safe, failed)
+
+
+def _vouches(store):
+    """A cancelled completion only fills its slot."""
+    entry = shape_of(COMPLETION)(store.data[: COMPLETION.bits])
+    return (store.size_bits != log2(COMPLETION.size)) | (entry.written != CANCELLED_COMPLETION)
 
 
 def _faults(h, block, failed):
