@@ -87,7 +87,7 @@ def test_every_bit_of_a_tag_and_of_a_context_number_is_used(network):
 
 
 def test_a_raw_frame_that_could_not_be_written_gets_no_trailer(network):
-    peer, writes = Peer(network(nodes=1, lockstep=False)), []
+    peer, writes = Peer(network(nodes=1)), []
     peer.node.bus.write_watchers.append(lambda *write: writes.append(write[:2]))
     frame = bytes(Ether(src=ADDRESSES.mac, dst="ff:ff:ff:ff:ff:ff") / ARP(pdst="192.0.2.99"))
     peer.send(frame)

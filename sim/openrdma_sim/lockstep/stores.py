@@ -113,8 +113,8 @@ class Stores:
         self.shadow.counts["raw_stored"] += 1
         return partial(self._owe_trailer, trailer)
 
-    def _owe_trailer(self, trailer: Flag, _error: bool) -> None:
-        if (address := self._address(trailer)) is not None:
+    def _owe_trailer(self, trailer: Flag, error: bool) -> None:
+        if not error and (address := self._address(trailer)) is not None:
             self.trailers.append(Owed(self.shadow.now, Write(address, trailer.data)))
 
     def _address(self, store: Place | Flag) -> int | None:

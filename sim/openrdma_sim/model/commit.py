@@ -36,6 +36,8 @@ class Commit:
     def __init__(self, ports: CommitPorts) -> None:
         self.ports = ports
         self.added = 0
+        self._raw_failed = False
+        """The last raw frame was not written, so it gets no trailer."""
         self._behind_payload: _Queue = deque()
         self._behind_flags: _Queue = deque()
 
@@ -72,7 +74,10 @@ class Commit:
         while self._behind_payload and not isinstance(self._behind_payload[0][1], Place):
             qp, work = self._behind_payload.popleft()
             if isinstance(work, Store):
-                work = self._issue(qp, work)
+                lost = qp is None and self._raw_failed
+                work = _Outcome(Cause.NONE) if lost else self._issue(qp, work)
+            elif qp is None and isinstance(work, _Outcome):
+                self._raw_failed = bool(work.cause)
             if isinstance(work, _Outcome) and work.cause and qp:
                 self._cancel_stores(qp, work.cause)
             self._behind_flags.append((qp, work))
