@@ -7,8 +7,11 @@ outputs. No output can have an effect sooner than a step later, so nothing is se
 Each channel keeps its order and moves one beat a cycle, no sooner than the time given.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Protocol
+
+from openrdma.abi.config import NicConfig
 
 WIRE_OVERHEAD = 24
 """Bytes of FCS, preamble and gap that each frame also takes on a link."""
@@ -87,3 +90,6 @@ class Backend(Protocol):
     def advance(self, until: int) -> None: ...
 
     def close(self) -> None: ...
+
+
+BackendFactory = Callable[[NicConfig, Board, list[NicOutputs]], Backend]

@@ -94,6 +94,23 @@ def _check(name: str, value: int, limit: int) -> None:
         raise ValueError(f"{name} must be from 0 to {limit - 1:#x}, not {value:#x}")
 
 
+def deliver(batch: bytes, nodes: Sequence[NicOutputs], cycle_ps: int) -> None:
+    """Hands a simulator's outputs to their nodes, and raises the fault that it reports."""
+    write, transmit, read = Kind.DMA_WRITE, Kind.TRANSMIT, Kind.DMA_READ
+    for kind, node, time, address, value, error, data in split(batch):
+        outputs = nodes[node]
+        if kind == write:
+            outputs.dma_write(time, value, address, data)
+        elif kind == transmit:
+            outputs.transmit(time, value, data)
+        elif kind == read:
+            outputs.dma_read(time, address, value)
+        elif kind == Kind.REGISTER_DONE:
+            outputs.register_done(time, value, error)
+        else:
+            raise BusError(node, time, time // cycle_ps, data.decode())
+
+
 class BatchedBackend(ABC):
     """Cycle n has its clock edge at n times the period; the first few cycles are reset."""
 
@@ -120,7 +137,12 @@ class BatchedBackend(ABC):
         batch = b"".join(self._batch)
         self._batch.clear()
         self.cycles = max(self.cycles, -(-until // self._cycle_ps))
-        self._deliver(self._run(batch))
+        answer = self._run(batch)
+        try:
+            deliver(answer, self._outputs, self._cycle_ps)
+        except BusError as fault:
+            self._fault = fault
+            raise
 
     def bus_cycles(self, node: int) -> dict[str, BusCycles]:
         """Counts since time 0 for each channel, named as in `messages.BUSES`."""
@@ -148,22 +170,6 @@ class BatchedBackend(ABC):
         if self._fault:
             raise self._fault
         return self._exchange(batch, self.cycles)
-
-    def _deliver(self, batch: bytes) -> None:
-        write, transmit, read = Kind.DMA_WRITE, Kind.TRANSMIT, Kind.DMA_READ
-        for kind, node, time, address, value, error, data in split(batch):
-            outputs = self._outputs[node]
-            if kind == write:
-                outputs.dma_write(time, value, address, data)
-            elif kind == transmit:
-                outputs.transmit(time, value, data)
-            elif kind == read:
-                outputs.dma_read(time, address, value)
-            elif kind == Kind.REGISTER_DONE:
-                outputs.register_done(time, value, error)
-            else:
-                self._fault = BusError(node, time, time // self._cycle_ps, data.decode())
-                raise self._fault
 
     @abstractmethod
     def _exchange(self, batch: bytes, cycles: int) -> bytes:

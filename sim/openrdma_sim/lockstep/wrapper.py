@@ -1,20 +1,18 @@
 """A back end around another."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from typing import NoReturn
 
 from openrdma.abi.config import NicConfig
 from openrdma.abi.registers import COUNTERS, Register
 
 from ..model.timed.timing import TICK_PS
-from ..ports import Backend, Board, Nic, NicOutputs
+from ..ports import BackendFactory, Board, Nic, NicOutputs
 from .counters import check_counters
 from .history import PIPELINE_PS
 from .mismatch import Mismatch, Unsupported
 from .monitor import OVERRUNS, Monitor
-
-MakeBackend = Callable[[NicConfig, Board, list[NicOutputs]], Backend]
 
 _STEP_CYCLES, _ANSWER_STEPS = 256, 256
 _LONGEST_DRAIN_PS = 200 * PIPELINE_PS
@@ -24,7 +22,7 @@ class LockStep:
     """After `finish`, or a Mismatch from `advance`, only `close` may be called."""
 
     def __init__(
-        self, make: MakeBackend, config: NicConfig, board: Board, outputs: Sequence[NicOutputs]
+        self, make: BackendFactory, config: NicConfig, board: Board, outputs: Sequence[NicOutputs]
     ) -> None:
         self._cycle_ps, self._now = board.cycle_ps, 0
         self._monitors = [Monitor(config, board, world) for world in outputs]

@@ -1,15 +1,10 @@
 """Finds back ends by name. Each is imported only when used, because the RTL's are slow to load."""
 
-from collections.abc import Callable
 from functools import partial
 from importlib import import_module
 
-from openrdma.abi.config import NicConfig
-
-from ..ports import Backend, Board, NicOutputs
+from ..ports import BackendFactory
 from ..waves.recording import Recording
-
-BackendFactory = Callable[[NicConfig, Board, list[NicOutputs]], Backend]
 
 _CLASSES = {
     "cocotb": ("openrdma_sim.backends.cocotb", "CocotbBackend"),

@@ -19,8 +19,9 @@ from openrdma.abi.config import NicConfig
 from openrdma_rtl.shell.shell import RESET_CYCLES
 
 from ...ports import Board, NicOutputs
+from ..batched import deliver
 from ..cocotb.link import Link
-from ..messages import Kind, Message, decode
+from ..messages import Kind, Message
 from .bridge import Bars, BridgeReads, BridgeWrites
 from .cmac import Cmac
 
@@ -83,17 +84,9 @@ class ShellBackend:
 
     def advance(self, until: int) -> None:
         resume(self._run)(until)
-        outputs, batch = self._outputs, b"".join(self._outbox)
+        batch = b"".join(self._outbox)
         self._outbox.clear()
-        for kind, _, time, address, value, error, data in decode(batch):
-            if kind == Kind.DMA_WRITE:
-                outputs.dma_write(time, value, address, data)
-            elif kind == Kind.DMA_READ:
-                outputs.dma_read(time, address, value)
-            elif kind == Kind.TRANSMIT:
-                outputs.transmit(time, value, data)
-            else:
-                outputs.register_done(time, value, error)
+        deliver(batch, [self._outputs], self._link.board.cycle_ps)
 
     def close(self) -> None:
         """cocotb ends the clocks and the models with the test."""
