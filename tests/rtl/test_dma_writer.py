@@ -19,7 +19,7 @@ async def contest(dut, **counts):
     """Offers so many writes from each source at once. Returns the IDs in the order of the port."""
     bench = await Bench.start(dut)
     for name, count in counts.items():
-        write = {"first": 1, "last": 1} if name == "payload" else {"size_bits": 2}
+        write = {"last": 1} if name == "payload" else {"size_bits": 2}
         bench.source(name).send(*[write] * count)
     aw, _ = bench.sink("m_axi.aw"), bench.sink("m_axi.w")
     return [(await bench.take(aw))["id"] for _ in range(sum(counts.values()))]

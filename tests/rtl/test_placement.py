@@ -81,7 +81,6 @@ class Rig:
             yield {
                 "address": address,
                 "length": count - 1,
-                "first": n == 0,
                 "last": n == count - 1,
                 "strb": strobes >> n * width & (1 << width) - 1,
                 "data": words >> 8 * n * width & (1 << 8 * width) - 1,

@@ -22,9 +22,7 @@ _NOTE = struct(address=64, length=8, releases=1, release=BUFFER_ADDRESS, empties
 
 def write_beat(config: NicConfig) -> data.StructLayout:
     """A beat of a burst. `address` and AXI's `length` are the whole burst's."""
-    return struct(
-        data=config.data_width, strb=config.beat_bytes, first=1, last=1, address=64, length=8
-    )
+    return struct(data=config.data_width, strb=config.beat_bytes, last=1, address=64, length=8)
 
 
 class Placement(wiring.Component):
@@ -66,9 +64,8 @@ class Placement(wiring.Component):
         link(m, beats, self.beats)
         m.d.comb += [shifted.valid.eq(mover.o.valid), mover.room.eq(room)]
         m.d.comb += assign(
-            shifted.payload, beat.note, data=beat.data, strb=beat.keep, first=beat.number == 0,
-            last=beat.last,
-        )  # fmt: skip
+            shifted.payload, beat.note, data=beat.data, strb=beat.keep, last=beat.last
+        )
         m.d.comb += [
             self.released.valid.eq(done.valid & done.payload.releases),
             self.released.payload.eq(done.payload.release),
