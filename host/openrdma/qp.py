@@ -303,6 +303,7 @@ class QueuePair:
             policy=shared.policy(self._terms.limits(shared.settings)),
             commands=shared.commands,
             stats=self.stats,
+            short_wait_ns=shared.settings.base_rtt_ns,
         )
         shared.recovery.add(requester)
         self._enter(State.RTS)

@@ -293,6 +293,17 @@ def test_a_late_packet_suspends_its_path_even_when_it_is_not_resent():
     assert flow.resent() == [] and flow.usable() == 0xFFFC
 
 
+def test_a_qps_timers_stand_still_while_its_command_waits_behind_others():
+    host = Host()
+    qps = [host.connected(start_psn=1, queue_depth=2, mpr=1, max_wimm=1) for _ in range(400)]
+    for qp in qps:
+        host.device.log(qp, 1, value=4096)
+        host.device.publish(qp, sent=1, cack=1, acked=0)
+    # The first resends take a port 135 us, which is many timeouts.
+    host.run(160 * US)
+    assert qps[0].stats.forced == 2 and qps[-1].stats.forced == 1
+
+
 def test_a_qp_that_waits_for_its_turn_is_probed_only_once_the_nic_falls_quiet():
     host = Host()
     qps = [host.connected(start_psn=1) for _ in range(50)]

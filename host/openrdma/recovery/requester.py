@@ -9,6 +9,7 @@ from ..commands import CommandQueue
 from ..device import DmaBuffer
 from ..paths.profiles import Profile
 from ..tuning import nominal_size
+from .clock import PolicyClock
 from .policy import Action, GiveUp, Missing, Policy, Resend, Suspect, TailProbe, Window
 from .progress import Progress
 
@@ -52,13 +53,17 @@ class Requester:
     policy: Policy
     commands: CommandQueue
     stats: RecoveryStats
+    short_wait_ns: int
+    """A wait in the command queue that a policy's timers allow for."""
 
     def __post_init__(self) -> None:
         self._cack = self.first_psn - 1
+        self._clock = PolicyClock()
         self._replaced: dict[int, int] = {}
         """For each PSN with a resend on order, the time of the copy that it replaces."""
 
     def on_progress(self, now: int, progress: Progress) -> None:
+        now = self._clock.read(now)
         # cack only moves forward, by any amount if the CPU was away for long.
         cack = self._cack + (progress.cack - self._cack & PSN_MASK)
         moved, self._cack = cack != self._cack, cack
@@ -87,7 +92,22 @@ class Requester:
         elif kind == EventKind.BAD_PATH and event["entropy"] in self.profile.indices:
             health.suspect(self.profile.indices[event["entropy"]], now)
 
-    def act(self, now: int, action: Action) -> None:
+    def decide(self, now: int, turn_ns: int) -> int | None:
+        """Does what the policy asks for, and returns the device time of its next turn."""
+        actions, wake_at = self.policy.decide(self._clock.read(now), turn_ns)
+        first_leaves_at = self.commands.empty_at(now)
+        for action in actions:
+            self._act(now, action)
+        if self.commands.empty_at(now) > first_leaves_at:
+            self._clock.stop(now, first_leaves_at - self.short_wait_ns)
+        return None if wake_at is None else self._clock.device_time(wake_at)
+
+    def probe_path(self, ev: int) -> None:
+        """The probe's ID is the EV's index, so that its answer names the path."""
+        self.stats.path_probes += 1
+        self._probe(value=ev, ev=ev, pinned=1)
+
+    def _act(self, now: int, action: Action) -> None:
         match action:
             case Resend(psn, force):
                 self._resend(psn, force)
@@ -100,18 +120,13 @@ class Requester:
             case GiveUp():
                 raise StopQp(Cause.RETRY_EXCEEDED)
 
-    def probe_path(self, ev: int) -> None:
-        """The probe's ID is the EV's index, so that its answer names the path."""
-        self.stats.path_probes += 1
-        self._probe(value=ev, ev=ev, pinned=1)
-
     def _probe(self, **fields: int) -> None:
         self.commands.submit(
             0, kind=PacketKind.PROBE, qp=self.index, generation=self.generation, **fields
         )
 
     def _on_rtt(self, now: int, rtt_ns: int) -> None:
-        self.policy.on_rtt(now, rtt_ns)
+        self.policy.on_rtt(self._clock.read(now), rtt_ns)
         self.profile.health.on_rtt(rtt_ns)
 
     def _on_holes(self, now: int, event: Record, evidence: int) -> None:
@@ -122,7 +137,7 @@ class Requester:
             if record := self._open_case(psn):
                 lag = _signed(evidence - record["time"], 32) * TICK_NS
                 packets.append(self._missing(now, psn, record, lag))
-        self.policy.on_missing(now, packets)
+        self.policy.on_missing(self._clock.read(now), packets)
 
     def _on_nack(self, now: int, event: Record) -> None:
         self.stats.nacks += 1
@@ -130,7 +145,8 @@ class Requester:
         record = self._open_case(psn)
         # Another timestamp belongs to an earlier copy; 0 means that it was trimmed off.
         if record and event["timestamp"] in (0, record["time"] & 0xFFFF):
-            self.policy.on_nack(now, self._missing(now, psn, record, 0), event["code"])
+            packet = self._missing(now, psn, record, 0)
+            self.policy.on_nack(self._clock.read(now), packet, event["code"])
 
     def _open_case(self, psn: int) -> Record | None:
         """The packet's record, unless it has since arrived or its resend has yet to leave."""

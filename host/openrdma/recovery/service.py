@@ -126,10 +126,7 @@ class RecoveryService:
             requester.on_progress(now, progress)
         for event in events:
             requester.on_event(now, event)
-        actions, wake_at = requester.policy.decide(now, turn_ns)
-        for action in actions:
-            requester.act(now, action)
-        self._schedule(requester, wake_at)
+        self._schedule(requester, requester.decide(now, turn_ns))
 
     def _schedule(self, requester: Requester, wake_at: int | None) -> None:
         self._timers.set(requester, wake_at)
