@@ -13,7 +13,7 @@ from openrdma_sim.boards import designs
 from openrdma_sim.boards.catalog import boards, load_card
 from openrdma_sim.boards.folder import BLACK_BOXES
 from openrdma_sim.tools.design import Design
-from tests.backends.test_generate import REPOSITORY, generate
+from tests.tools.test_generate import REPOSITORY, generate
 
 from .tools import GOOD_RUN, core_box, names, vivado, yosys
 

@@ -23,9 +23,9 @@ from openrdma_sim.bench.load import KIB, Load
 from openrdma_sim.bench.stream import measure
 from openrdma_sim.boards import designs
 from openrdma_sim.checkers import BrokenPromise, Promise
+from openrdma_sim.cluster import Cluster
 from openrdma_sim.testbench import runner
 from openrdma_sim.tools.design import Design
-from openrdma_sim.world.cluster import Cluster
 from openrdma_sim.world.kernel import US
 from openrdma_sim.world.settings import FabricSettings, Fault, HostSettings
 from tests.system.flows import Flow, pause_cpus

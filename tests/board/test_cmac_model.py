@@ -11,8 +11,8 @@ from cocotb.triggers import RisingEdge, Timer
 
 from openrdma.abi.config import NicConfig
 from openrdma_rtl.shell.ethernet import MAC
+from openrdma_sim.backends.handshake import RuleBroken
 from openrdma_sim.backends.shell.cmac import Cmac
-from openrdma_sim.testbench.handshake import RuleBroken
 
 OUTPUTS = {name: member.shape for name, member in MAC.members.items() if member.flow == Out}
 WHOLE = (1 << 64) - 1

@@ -4,8 +4,8 @@ from ipaddress import IPv4Address
 import pytest
 
 from openrdma.card import card_settings
-from openrdma_sim.world.cluster import Cluster
-from openrdma_sim.world.node import Addresses
+from openrdma_sim.cluster import Cluster
+from openrdma_sim.cluster.node import Addresses
 from openrdma_sim.world.settings import FabricSettings
 from tests.card.machine import Machine, Turns
 

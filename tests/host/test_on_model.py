@@ -6,7 +6,7 @@ import pytest
 
 from openrdma.abi.config import NicConfig
 from openrdma.verbs import Cause, EvState, QpAttributes, QpError
-from openrdma_sim.world.cluster import Cluster
+from openrdma_sim.cluster import Cluster
 from openrdma_sim.world.settings import FabricSettings, Fault
 from tests.sim.test_docs import examples
 

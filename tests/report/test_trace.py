@@ -9,11 +9,12 @@ from itertools import accumulate
 
 import pytest
 
+from openrdma.abi.wire import PSN_MASK
 from openrdma_sim.capture import reader
 from openrdma_sim.report.packing import pack
 from openrdma_sim.report.trace import NOT_ARRIVED, FlowTrace, Kind, Trace
 from openrdma_sim.scenario import load, run
-from openrdma_sim.world.frames import PSN_MASK, peek
+from openrdma_sim.world.frames import peek
 
 LOST = Kind.DROPPED | Kind.TRIMMED | Kind.CORRUPTED
 FIRST_PSN = 0xFFFFC0

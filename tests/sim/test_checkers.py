@@ -12,7 +12,7 @@ from openrdma.abi.wire import Opcode
 from openrdma.verbs import QpAttributes
 from openrdma_sim.checkers import BrokenPromise, Promise
 from openrdma_sim.checkers.watchdog import NoProgress
-from openrdma_sim.world.cluster import Cluster
+from openrdma_sim.cluster import Cluster
 from openrdma_sim.world.frames import flip_bit, peek
 from openrdma_sim.world.kernel import US
 from openrdma_sim.world.settings import Fault
@@ -217,10 +217,26 @@ def test_a_refused_token_that_one_side_never_hears_of(pair, deaf, detail):
     pair.breaks(Promise.NO_SILENT_FAILURE, detail, BAD_TOKEN)
 
 
-def test_ignoring_a_failed_read(pair):
+@pytest.mark.parametrize("other_qp", [None, "stopped", "stopping", "created"])
+def test_ignoring_a_failed_read(pair, other_qp):
+    """Another QP is no excuse: not one that read the same source long ago, nor one that is busy."""
+    if other_qp == "stopped":
+        end, _ = pair.cluster.connect(pair.a, pair.b)
+        doorbell = end.context(pair.source, pair.target).doorbell
+        pair.cluster.flush()
+        pair.a.gpu.store(doorbell, bytes(8))
+        pair.cluster.run_for(120)
+    elif other_qp == "stopping":
+        pair.a.gpu.store(Pair(pair.cluster).doorbell, bytes(8))
     pair.a.memory.poison(pair.source)
     tamper(pair.a.nic, "read_done", lambda done, time, data, error: done(time, data, False))
-    pair.breaks(Promise.NO_SILENT_FAILURE, "no QP stopped")
+    if other_qp == "created":
+        pair.transfer()
+        pair.cluster.connect(pair.a, pair.b)
+        with pytest.raises(BrokenPromise, match="no QP stopped"):
+            pair.cluster.run_for(150)
+    else:
+        pair.breaks(Promise.NO_SILENT_FAILURE, "no QP stopped")
 
 
 def test_the_watchdog_ends_a_run_that_hangs(pair):

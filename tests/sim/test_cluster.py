@@ -4,7 +4,7 @@ import pytest
 
 from openrdma.abi import token
 from openrdma.verbs import Cause, QpAttributes
-from openrdma_sim.world.cluster import Cluster
+from openrdma_sim.cluster import Cluster
 
 DATA = bytes(range(241)) * 300
 

@@ -20,10 +20,9 @@ from openrdma_sim.world.settings import Fault, HostSettings
 
 class Host:
     def __init__(self):
-        rng, checkers = Random(1), Mock()
-        checkers.tables.config.beat_bytes = 64
+        rng = Random(1)
         self.kernel, self.memory = Kernel(500 * NS), Memory(rng)
-        self.bus = Bus(self.kernel, HostSettings(), self.memory, checkers, rng)
+        self.bus = Bus(self.kernel, HostSettings(), self.memory, Mock(), 64, rng)
         self.nic = self.bus.nic = Mock()
         self.gpu = Gpu(self.kernel, self.bus, self.memory, rng)
         self.device = SimDevice(self.kernel, self.bus, self.memory, 250)

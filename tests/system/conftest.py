@@ -2,7 +2,7 @@ from contextlib import ExitStack
 
 import pytest
 
-from openrdma_sim.world.cluster import Cluster
+from openrdma_sim.cluster import Cluster
 from openrdma_sim.world.settings import FabricSettings
 
 _SETTLING_US = 12

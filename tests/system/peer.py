@@ -6,6 +6,7 @@ from random import Random
 
 from openrdma.abi import token
 from openrdma.verbs import Envelope, Paths, PeerInfo, QpAttributes
+from openrdma_sim.cluster.node import Addresses
 from openrdma_sim.model.codec import MIN_FRAME, NOMINAL_OVERHEAD, Packet, encode
 from openrdma_sim.model.envelope import ECT0, Ethernet, Ipv4, Ipv6, Udp
 from openrdma_sim.model.headers import (
@@ -20,7 +21,6 @@ from openrdma_sim.model.headers import (
     Seth,
     Syndrome,
 )
-from openrdma_sim.world.node import Addresses
 
 from .flows import Tap, post
 

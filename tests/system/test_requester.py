@@ -6,6 +6,8 @@ import pytest
 
 from openrdma.abi import token
 from openrdma.verbs import Cause, Envelope, EvState
+from openrdma_sim.bench.load import Load
+from openrdma_sim.bench.stream import measure
 from openrdma_sim.model.envelope import ECT0, MRC_PORT
 from openrdma_sim.model.headers import NackReason, Opcode, Syndrome
 from openrdma_sim.model.serial import signed
@@ -153,3 +155,11 @@ def test_a_sack_may_have_any_base_and_never_undoes_a_mark(network):
     answer.cc_state.tx_timestamp = probe.timestamp
     peer.send(answer, wait_us=RECOVERY_US)
     assert [packet.bth.psn for packet in peer.tap.resent] == [FIRST_PSN + 36 + 40]
+
+
+def test_heavy_loss_on_many_qps_brings_no_storm_of_retries(network):
+    """The QPs' commands queue for longer than their timeouts, and none may be asked for twice."""
+    load = Load(4096, qps=256, puts=2)
+    cluster = network(loss=0.2)
+    sent = measure(cluster, load).counters["tx_resent"]
+    assert 150 < sent <= sum(qp.stats.resends for qp in cluster.nodes[0].driver.qps) < 1.05 * sent

@@ -82,3 +82,6 @@ class NicConfig:
     def evs_per_port(self) -> int:
         """Port p owns this many indices of an EV list, from p times this many."""
         return 256 >> (self.ports - 1).bit_length()
+
+    def port_of(self, ev: int) -> int:
+        return ev // self.evs_per_port

@@ -11,6 +11,8 @@ UDP_PORTS = (4971, 4791)
 ENDPOINT_QPN = 2
 PSN_MASK = (1 << 24) - 1
 HOP_LIMIT = 64
+MIN_FRAME = 60
+"""Without the FCS."""
 ICRC_BYTES = 4
 NOMINAL_OVERHEAD = 40
 """A packet's nominal size is its UDP length plus this."""

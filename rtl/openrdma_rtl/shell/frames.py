@@ -3,10 +3,10 @@
 from amaranth import C, Cat, Module, Mux, Signal
 from amaranth.lib import data
 
+from openrdma.abi.wire import MIN_FRAME
+
 from ..lib.bits import Expr, assign, spread, struct
 from ..lib.stream import fired, new_pulses, new_stream
-
-MIN_FRAME = 60
 
 
 def beat(width: int, **more: int) -> data.StructLayout:

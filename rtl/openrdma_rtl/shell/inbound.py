@@ -4,7 +4,12 @@ from amaranth import C, Cat, Module, Mux, Signal
 from amaranth.lib import stream, wiring
 from amaranth.lib.wiring import In, Out
 
-from openrdma.abi.card import CARD_DATA_WIDTH, CONTROL_BAR_BYTES, DOORBELL_BRIDGE_ADDRESS
+from openrdma.abi.card import (
+    CARD_BEAT_BYTES,
+    CARD_DATA_WIDTH,
+    CONTROL_BAR_BYTES,
+    DOORBELL_BRIDGE_ADDRESS,
+)
 from openrdma.abi.config import NicConfig
 
 from ..lib import axi
@@ -18,11 +23,12 @@ BRIDGE_ID_BITS = 4
 
 ACCESS = struct(write=1, word=log2(CONTROL_BAR_BYTES // 4), value=32, whole=1)
 
-_LANES = CARD_DATA_WIDTH // 8
-_WORDS = _LANES // 4
+_WORDS = CARD_BEAT_BYTES // 4
 _BAR_BIT = log2(DOORBELL_BRIDGE_ADDRESS)
-_ROW_BITS = _BAR_BIT - log2(_LANES)
-_BEAT = struct(read=1, doorbell=1, row=_ROW_BITS, words=_WORDS, data=CARD_DATA_WIDTH, strb=_LANES)
+_ROW_BITS = _BAR_BIT - log2(CARD_BEAT_BYTES)
+_BEAT = struct(
+    read=1, doorbell=1, row=_ROW_BITS, words=_WORDS, data=CARD_DATA_WIDTH, strb=CARD_BEAT_BYTES
+)
 _WORD = struct(read=1, doorbell=1, word=_ROW_BITS + log2(_WORDS), data=64, strb=8)
 _ACCESSES = 512
 
@@ -94,7 +100,7 @@ class Inbound(wiring.Component):
             o.p,
             w.p,
             doorbell=aw.p.addr[_BAR_BIT],
-            row=Cat(offset[log2(_LANES) :], aw.p.addr[12:]),
+            row=Cat(offset[log2(CARD_BEAT_BYTES) :], aw.p.addr[12:]),
             words=Cat(w.p.strb.word_select(n, 4).any() for n in range(_WORDS)),
         )
         return o

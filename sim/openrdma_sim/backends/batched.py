@@ -11,7 +11,6 @@ from openrdma.abi.token import DOORBELL_WINDOW
 
 from ..ports import Board, Nic, NicOutputs
 from .messages import BUSES, COUNTS, HEADER, PAGE, Kind, Message, decode, split
-from .probes import Probed
 
 _LONGEST_DOORBELL = 256 * 8
 
@@ -114,8 +113,6 @@ def deliver(batch: bytes, nodes: Sequence[NicOutputs], cycle_ps: int) -> None:
 class BatchedBackend(ABC):
     """Cycle n has its clock edge at n times the period; the first few cycles are reset."""
 
-    probed: Probed
-
     def __init__(self, config: NicConfig, board: Board, outputs: Sequence[NicOutputs]) -> None:
         self._cycle_ps = board.cycle_ps
         self._outputs = list(outputs)
@@ -150,8 +147,8 @@ class BatchedBackend(ABC):
         return dict(zip(BUSES, counts, strict=True))
 
     def stuck_blocks(self, node: int) -> dict[str, list[str]]:
-        """Where work has waited for the last thousand cycles. See `probes.Probed.stuck`."""
-        return self.probed.stuck(int.from_bytes(self._query(Kind.PROBE, node), "little"))
+        """Only Verilog that we build has the probes that tell."""
+        return {}
 
     def close(self) -> None:
         """Ends the simulator and completes the waves."""

@@ -6,7 +6,6 @@ from enum import IntEnum, auto
 from typing import NamedTuple
 
 RESET_CYCLES = 4
-MIN_FRAME = 60
 PAGE = 4096
 RX_STALL_SHARE = 0.25
 """RX pauses less often than the other buses, so that their stalls still back frames up."""

@@ -3,20 +3,18 @@
 import ctypes
 import os
 import uuid
-from collections.abc import Sequence
-from dataclasses import replace
 from importlib.resources import files
 from pathlib import Path
 
-from openrdma.abi.config import NicConfig
+from openrdma.abi.wire import MIN_FRAME
 
-from ..ports import WIRE_OVERHEAD, Board, NicOutputs, Window
+from ..ports import WIRE_OVERHEAD, Board
 from ..tools import verilate
 from ..tools.cache import digest
 from ..tools.design import NIC, Design
 from . import messages
-from .batched import BatchedBackend
 from .probes import probed
+from .simulator import SimulatorBackend
 
 COVERAGE_VARIABLE = "OPENRDMA_COVERAGE"
 """Names a folder, in which each run of the default NIC leaves its line coverage."""
@@ -44,27 +42,13 @@ class _Settings(ctypes.Structure):
     )
 
 
-class NativeBackend(BatchedBackend):
-    """`waves` is the FST file to write. `design` stands in for the NIC's RTL."""
-
-    def __init__(
-        self,
-        config: NicConfig,
-        board: Board,
-        outputs: Sequence[NicOutputs],
-        *,
-        waves: Path | None = None,
-        window: Window | None = None,
-        design: Design | None = None,
-    ) -> None:
-        super().__init__(config, board, outputs)
-        design = replace(design or Design(), config=config)
-        self.probed = probed(design)
+class NativeBackend(SimulatorBackend):
+    def _start(self, design: Design, board: Board, waves: Path | None) -> None:
         self._coverage = os.environ.get(COVERAGE_VARIABLE) if design == Design() else None
         self._library = _load(build(design, waves=waves is not None, coverage=bool(self._coverage)))
         settings = _Settings(
-            len(outputs),
-            config.ports,
+            len(self.nics),
+            design.config.ports,
             board.cycle_ps,
             board.port_full_bytes,
             board.port_queue_bytes,
@@ -72,12 +56,11 @@ class NativeBackend(BatchedBackend):
             board.link_gbps,
             board.stall,
         )
-        self._answer, self._window = ctypes.c_void_p(), window
+        self._answer = ctypes.c_void_p()
         self._cluster = self._library.openrdma_open(settings, waves and os.fsencode(waves))
 
     def _exchange(self, batch: bytes, cycles: int) -> bytes:
-        if window := self._window:
-            self._library.openrdma_window(self._cluster, window.start, window.end)
+        self._library.openrdma_window(self._cluster, self._window.start, self._window.end)
         size = self._library.openrdma_run(self._cluster, batch, len(batch), cycles, self._answer)
         return ctypes.string_at(self._answer, size) if size else b""
 
@@ -113,7 +96,7 @@ enum class Kind : unsigned char {{ {kinds} }};
 enum Bus {{ {", ".join(messages.BUSES).upper()}, BUS_COUNT }};
 constexpr const char* kBusNames[] = {{ {", ".join(f'"{bus}"' for bus in messages.BUSES)} }};
 constexpr unsigned kResetCycles = {messages.RESET_CYCLES};
-constexpr unsigned kMinFrame = {messages.MIN_FRAME};
+constexpr unsigned kMinFrame = {MIN_FRAME};
 constexpr unsigned kDoorbellResponses = {messages.DOORBELL_RESPONSES};
 constexpr double kRxStallShare = {messages.RX_STALL_SHARE};
 constexpr unsigned kPage = {messages.PAGE};

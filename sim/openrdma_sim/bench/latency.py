@@ -5,8 +5,8 @@ from typing import Any
 
 from openrdma.abi.records import AxiId
 
+from ..cluster import nics
 from ..ports import Backend, Board, NicOutputs
-from ..world import nics
 from .load import Load
 from .rows import Effort, Row
 from .stream import measure, open_cluster

@@ -5,7 +5,7 @@ from statistics import linear_regression
 from typing import NamedTuple
 
 from ..backends.batched import BatchedBackend, BusCycles
-from ..world.cluster import BackendChoice, Cluster
+from ..cluster import BackendChoice, Cluster
 from ..world.kernel import NS
 from .load import Load
 from .transfer import Transfer

@@ -7,9 +7,9 @@ from openrdma.abi import token
 from openrdma.abi.tables import MPR_PACKETS
 from openrdma.verbs import QpAttributes
 
-from ..world.cluster import Cluster
+from ..cluster import Cluster
+from ..cluster.node import Endpoint, Node
 from ..world.gpu import WARP, Steps, Thread, WrongResult
-from ..world.node import Endpoint, Node
 from .load import FLAG_CREDITS, PSN_WINDOW, QUEUED_TOKENS, Load
 
 _GPU_PAGE = 1 << 16

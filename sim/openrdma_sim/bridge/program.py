@@ -10,10 +10,10 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Self, cast
 
-from ..world.cluster import Cluster
+from ..cluster import Cluster
+from ..cluster.node import Node
 from ..world.kernel import NS, US, SimulationFault
 from ..world.memory import FRAME, Buffer, round_up
-from ..world.node import Node
 
 _DOORBELL_BITS = 32
 _LONGEST_PAUSE = 5 * US

@@ -8,17 +8,16 @@ from openrdma.abi.wire import Opcode, Syndrome
 
 from ..world.frames import Headers
 from ..world.kernel import NS, Kernel
-from ..world.memory import Buffer, Memory
+from ..world.memory import Buffer, Memory, Place
 from .failure import Failure
 from .placement import Placement
 from .promises import BrokenPromise, Promise
 from .recovery import Recovery
+from .sources import Sources
 from .submission import Submission
 from .tables import Tables
 
 __all__ = ["BrokenPromise", "Checkers", "Promise"]
-
-Place = tuple[Buffer, int] | None
 
 _TRIMMED = (registers.DSCP_TRIMMED, registers.DSCP_LASTHOP)
 _ADDRESSES = (registers.MAC, registers.IPV4_ADDRESS, registers.IPV6_ADDRESS)
@@ -34,7 +33,8 @@ class Checkers:
         """For a test that breaks the NIC's own rules of use."""
         self.tables = tables = Tables(config)
         self.failure = Failure(kernel, tables, memory, self._report, dma_latency)
-        self.submission = Submission(tables, self._report, self.failure.must_stop)
+        self._sources = Sources(tables)
+        self.submission = Submission(tables, self._sources, self._report, self.failure.must_stop)
         self.placement = Placement(tables, self._report)
         self.recovery = Recovery(tables, self._report)
         self._kernel = kernel
@@ -88,7 +88,7 @@ class Checkers:
         if place is None:
             self._report(Promise.ONE_STORE, f"it read {address:#x}, unmapped or across 4 KiB")
         elif failed and not place[0].for_driver:
-            self.failure.read_failed()
+            self.failure.read_failed(self._sources.readers(address, size))
 
     def landed(self, axi_id: int, address: int, data: bytes, place: Place, failed: bool) -> None:
         if place is None:

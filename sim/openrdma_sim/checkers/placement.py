@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from openrdma.abi.wire import Opcode
+from openrdma.abi.wire import PSN_MASK, Opcode
 
-from ..world.frames import PSN_MASK, Headers, psn_distance
+from ..world.frames import Headers, psn_distance
 from ..world.memory import FRAME
 from .promises import Promise, Report
 from .tables import Entry, Tables

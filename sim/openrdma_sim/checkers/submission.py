@@ -7,10 +7,11 @@ from typing import NamedTuple
 
 from openrdma.abi.tables import CONTEXT, QpState
 from openrdma.abi.token import DOORBELL_WINDOW, MAX_MESSAGE, PUT_TOKEN, SIGNAL_TOKEN, Op
+from openrdma.abi.wire import PSN_MASK
 
-from ..world.frames import PSN_MASK, Headers, psn_distance
-from ..world.memory import FRAME
+from ..world.frames import Headers, psn_distance
 from .promises import Promise, Report
+from .sources import Sources
 from .tables import Entry, Tables
 
 _ADDRESS = (1 << 64) - 1
@@ -60,13 +61,18 @@ def _messages(context: Entry, token: int) -> list[Message] | None:
 
 
 class Submission:
-    def __init__(self, tables: Tables, report: Report, must_stop: Callable[[int, str], None]):
+    def __init__(
+        self,
+        tables: Tables,
+        sources: Sources,
+        report: Report,
+        must_stop: Callable[[int, str], None],
+    ) -> None:
         self._tables = tables
+        self._sources = sources
         self._report = report
         self._must_stop = must_stop
         self._posted: dict[int, Posted] = {}
-        self._readable: dict[int, tuple[int, int]] = {}
-        self._mapping_version = -1
         tables.on_start.append(self._start)
 
     def doorbell(self, offset: int, data: bytes) -> None:
@@ -95,10 +101,7 @@ class Submission:
         self._report(Promise.ONE_STORE, f"no token asked for PSN {headers.psn} of QP {index}")
 
     def fetched(self, address: int, size: int) -> None:
-        if self._mapping_version != self._tables.mapping_version:
-            self._find_readable()
-        start, end = self._readable.get(address // FRAME, (0, 0))
-        if not (start < address + size and address < end):
+        if not self._sources.keys(address, size):
             self._report(Promise.ONE_STORE, f"it read {address:#x}, in no readable region")
 
     def unsent(self) -> Iterator[str]:
@@ -123,15 +126,3 @@ class Submission:
         else:
             posted.refused = True
             self._must_stop(index, f"was given the bad token 0x{raw[::-1].hex()}")
-
-    def _find_readable(self) -> None:
-        self._mapping_version, self._readable = self._tables.mapping_version, {}
-        for region in self._tables.regions.values():
-            va, end = region["first"], region["last"] + 1
-            while region["local_read"] and va < end:
-                size = min(end - va, FRAME - va % FRAME)
-                if (bus := self._tables.translate(region, va)) is None:
-                    break
-                low, high = self._readable.get(bus // FRAME, (bus, bus))
-                self._readable[bus // FRAME] = (min(low, bus), max(high, bus + size))
-                va += size

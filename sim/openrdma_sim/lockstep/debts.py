@@ -46,7 +46,7 @@ def _owed(what: str, queue: Iterable[Owed[Any]]) -> Iterator[Debt]:
 
 def _raw_sends(shadow: Shadow) -> Iterator[Debt]:
     for send in shadow.raw_sends:
-        if not shadow.was_down(1 << send.descriptor.ev // shadow.config.evs_per_port, send.since):
+        if not shadow.was_down(1 << shadow.config.port_of(send.descriptor.ev), send.since):
             yield "raw frame to send", send.since, send.descriptor
 
 

@@ -81,7 +81,7 @@ class Frames:
         return False
 
     def _pinned_port(self, send: Send) -> int:
-        return send.descriptor.ev // self.shadow.config.evs_per_port
+        return self.shadow.config.port_of(send.descriptor.ev)
 
     def _not_mrc(self, frame: bytes, error: DecodeError) -> None:
         for send in self.shadow.raw_sends[:1]:
@@ -191,7 +191,7 @@ class Frames:
         if not any(up >> port & 1 for up in shadow.ports_up.since(shadow.now - self._lag_ps)):
             raise Mismatch(f"{what} port", "one that is up", port)
         if pinned is not None:
-            same(f"{what} port", pinned // shadow.config.evs_per_port, port)
+            same(f"{what} port", shadow.config.port_of(pinned), port)
         for path in seen.paths:
             for ev in self._legal_evs(path, port, packet.ev) if pinned is None else [pinned]:
                 entry, stamp = ev_entry(shadow.tables, path, ev), packet.timestamp

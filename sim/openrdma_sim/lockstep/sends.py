@@ -36,7 +36,7 @@ def _lost(shadow: Shadow, life: Life, send: Send, side: str) -> bool:
 
 def usable_ports(shadow: Shadow, life: Life, send: Send) -> int:
     if send.descriptor.pinned:
-        return 1 << send.descriptor.ev // shadow.config.evs_per_port
+        return 1 << shadow.config.port_of(send.descriptor.ev)
     return life.paths.now.port_mask
 
 

@@ -11,7 +11,7 @@ from openrdma.contexts import CONTEXTS_PER_PAGE
 from openrdma.settings import RETRY_FOREVER
 from openrdma.verbs import QpAttributes
 
-from ..world.cluster import base_rtt_ns
+from ..cluster import base_rtt_ns
 from ..world.settings import FabricSettings, Fault, HostSettings
 
 T = TypeVar("T")

@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 from openrdma.abi import token
 
+from ..cluster.node import Endpoint
 from ..scenario.traffic import Span
 from ..world.gpu import WARP, Steps, Thread
 from ..world.kernel import US, Kernel, SimulationFault
-from ..world.node import Endpoint
 from .constraints import LanePlan
 from .points import put_points
 

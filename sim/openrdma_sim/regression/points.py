@@ -6,12 +6,12 @@ from functools import partial
 from openrdma.abi import registers
 from openrdma.abi.records import AxiId
 from openrdma.abi.tables import MPR_PACKETS, Envelope
-from openrdma.abi.wire import Opcode
+from openrdma.abi.wire import PSN_MASK, Opcode
 
-from ..world.cluster import Cluster
-from ..world.frames import PSN_MASK, peek, psn_distance
+from ..cluster import Cluster
+from ..cluster.node import Endpoint, Node
+from ..world.frames import peek, psn_distance
 from ..world.memory import FRAME
-from ..world.node import Endpoint, Node
 from .constraints import BUILDS, MISHAPS, MTUS, PAGE_SIZES, Plan
 
 _NOT_IN_RANDOM_TRAFFIC = {

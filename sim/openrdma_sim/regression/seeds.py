@@ -9,11 +9,11 @@ from shlex import join
 from openrdma.abi.config import NicConfig
 from openrdma.verbs import CapacityError
 
+from ..cluster import Cluster
+from ..cluster.recording import Recording
 from ..lockstep import Unsupported
 from ..scenario import InputError, nic_settings
 from ..tools.toolchain import ToolError
-from ..waves.recording import Recording
-from ..world.cluster import Cluster
 from ..world.kernel import US
 from .constraints import Plan, build_of, draw
 from .trial import Tally, Trial

@@ -6,12 +6,12 @@ from random import Random
 
 from openrdma.abi.causes import Cause
 
+from ..cluster import Cluster
+from ..cluster.node import Endpoint, Node
 from ..scenario.traffic import Span
-from ..world.cluster import Cluster
 from ..world.gpu import Thread
 from ..world.kernel import US, SimulationFault
 from ..world.memory import round_up
-from ..world.node import Endpoint, Node
 from . import points
 from .constraints import LanePlan, LinkPlan, Plan
 from .lane import FLAG_BYTES, Lane

@@ -7,19 +7,19 @@ from pathlib import Path
 from typing import Any
 
 from openrdma.abi.tables import Envelope
+from openrdma.abi.wire import MIN_FRAME
 from openrdma.verbs import Completion, Paths, PeerInfo, QpAttributes
 
 from ..capture import reader
 from ..capture.writer import PcapWriter
+from ..cluster import Cluster
+from ..cluster.node import Addresses, Endpoint, Node
 from ..scenario.buffers import page_size_for
 from ..scenario.output import Output
 from ..scenario.runner import Progress, noting_faults, refusing_settings
 from ..waves.journal import FST_NAME
-from ..world.cluster import Cluster
-from ..world.frames import MIN_FRAME
 from ..world.kernel import NS, US
 from ..world.memory import Buffer
-from ..world.node import Addresses, Endpoint, Node
 from ..world.settings import FabricSettings
 from ..world.switch import wire_time
 from .setup import QpSetup, Setup, family, load_setup

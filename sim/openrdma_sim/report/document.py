@@ -34,6 +34,7 @@ def render(results: dict[str, Any], description: str, trace: Trace | None) -> st
         title=escape(results["scenario"]),
         description=escape(description),
         verdict=summary.verdict(results),
+        extent=summary.extent(trace) if trace else "",
         figures=summary.figures(results),
         tables=summary.tables(results),
         data=json.dumps(data, separators=(",", ":")).replace("<", "\\u003c"),

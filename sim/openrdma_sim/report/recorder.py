@@ -7,12 +7,15 @@ from functools import partial
 from openrdma.abi.wire import Opcode
 from openrdma.verbs import EvState
 
+from ..cluster import Cluster
 from ..workloads.transfer import Transfer
-from ..world.cluster import Cluster
 from ..world.frames import Headers, peek
 from ..world.kernel import NS, US
 from ..world.switch import Transit
 from .trace import NOT_ARRIVED, FlowTrace, Kind, Trace
+
+MAX_WRITES = 2_000_000
+"""Later ones are left out, so that neither memory nor the page grows with a run."""
 
 _WINDOW_PERIOD = 1 * US
 _SWEEP_PERIOD = 100 * US
@@ -26,6 +29,7 @@ class Recorder:
             origin, cluster.board.cycle_ps, cluster.config.ports, fabric.paths, fabric.link_gbps
         )
         self._flows = {each.address: _Flow(each, origin) for each in transfers}
+        self._room = MAX_WRITES
         cluster.fabric.hooks.append(self._sent)
         for node in cluster.nodes:
             node.rx_taps.append(partial(self._arrived, node.index))
@@ -38,7 +42,11 @@ class Recorder:
     def _sent(self, transit: Transit) -> None:
         headers = transit.headers
         if headers and headers.is_write and (flow := self._flows.get((transit.dst, headers.dqp))):
-            flow.sent(transit, headers, transit.port * self._trace.paths + transit.path)
+            if self._room:
+                self._room -= 1
+                flow.sent(transit, headers, transit.port * self._trace.paths + transit.path)
+            elif self._trace.full_at is None:
+                self._trace.full_at = (transit.time - self._trace.setup_ps) // NS
 
     def _arrived(self, node: int, time: int, port: int, frame: bytes) -> None:
         headers = peek(frame)
@@ -62,6 +70,8 @@ class _Flow:
         self._evs: dict[int, set[int]] = defaultdict(set)
         self._usable = transfer.sender.qp.profile.health.usable
         self._suspended: dict[int, int] = {}
+        self._last_packet = -1
+        transfer.flags.watchers.append(self._flag_landed)
 
     def sent(self, transit: Transit, headers: Headers, path: int) -> None:
         writes, now, write = self._trace.writes, self._ns(transit.time), headers.write()
@@ -70,6 +80,7 @@ class _Flow:
         kind = Kind.RESENT * headers.resent + Kind.FLAG * (headers.opcode == Opcode.WRITE_ONLY_IMM)
         number, size = self._transfer.number(headers.psn), len(write[4]) if write else 0
         writes.add(now, number, path, headers.entropy, size, kind, NOT_ARRIVED, 0)
+        self._last_packet = max(self._last_packet, number)
         self._note_health(now, path, headers.entropy)
         if transit.time >= self._window_due:
             self._window_due = transit.time + _WINDOW_PERIOD
@@ -94,13 +105,12 @@ class _Flow:
 
     def finish(self) -> FlowTrace:
         self.note_losses()
-        flags = self._transfer.flags
-        for time, packet, took in zip(
-            flags.landings, flags.packets, flags.latencies(), strict=True
-        ):
-            self._trace.flags.add(self._ns(time), packet, took // NS)
         self._trace.finish()
         return self._trace
+
+    def _flag_landed(self, time: int, packet: int, latency: int) -> None:
+        if packet <= self._last_packet:
+            self._trace.flags.add(self._ns(time), packet, latency // NS)
 
     def _ns(self, time: int) -> int:
         return (time - self._origin) // NS

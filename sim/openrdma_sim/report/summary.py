@@ -6,6 +6,8 @@ from typing import Any
 
 from openrdma.abi.registers import COUNTERS
 
+from .trace import Trace
+
 Results = dict[str, Any]
 
 _MAX_ERRORS = 10
@@ -55,6 +57,14 @@ def figures(results: Results) -> str:
         f"<div><dt>{name}</dt><dd><b>{value}</b> {unit}</dd><dd>{note}</dd></div>"
         for name, value, unit, note in tiles
     )
+
+
+def extent(trace: Trace) -> str:
+    if trace.full_at is None:
+        return ""
+    writes, us = sum(len(flow.writes) for flow in trace.flows), trace.full_at / 1000
+    note = f"The charts hold the first {writes:,} writes, and end at {_text(us)} µs."
+    return f'<p id="extent">{note} The figures and tables are of the whole run.</p>'
 
 
 def tables(results: Results) -> str:

@@ -83,3 +83,5 @@ class Trace:
     """On each plane. A write's `path` is its port times this, plus its path there."""
     link_gbps: float
     flows: list[FlowTrace] = field(default_factory=list)
+    full_at: int | None = None
+    """When the first write was left out."""

@@ -4,10 +4,10 @@ from random import Random
 
 from openrdma.abi.config import NicConfig
 
+from ..cluster import Cluster
+from ..cluster.node import Node
 from ..inputs import InputError
-from ..world.cluster import Cluster
 from ..world.memory import FRAME, PAGE_SIZES, Span, round_up
-from ..world.node import Node
 from .plan import FlowPlan, Scenario
 
 _QUICK_PAGES = 1024

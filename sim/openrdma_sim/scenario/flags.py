@@ -6,10 +6,10 @@ from openrdma.abi.records import AxiId
 from openrdma.abi.token import DOORBELL_WINDOW, Op
 from openrdma.abi.wire import Opcode
 
+from ..cluster import Cluster
+from ..cluster.node import Node
 from ..workloads.transfer import Transfer
-from ..world.cluster import Cluster
 from ..world.frames import psn_distance
-from ..world.node import Node
 from ..world.switch import Transit
 
 
@@ -44,16 +44,14 @@ class _NodeWatch:
         if transfer := self.by_context.get(offset // DOORBELL_WINDOW):
             for top_byte in data[7::8]:
                 if top_byte >> 6 in (Op.SIGNAL, Op.PUT_SIGNAL):
-                    transfer.flags.arrivals.append(arrival)
-                    transfer.flags.stores.append(self._kernel.now)
+                    transfer.flags.stored(self._kernel.now, arrival)
 
     def _landed(self, axi_id: int, address: int, data: bytes) -> None:
         if axi_id == AxiId.RECORD or len(data) != 4:
             return
         for transfer, numbers in self.awaited.items():
             if (first := min(numbers)) <= transfer.number(transfer.window.placed):
-                transfer.flags.packets.append(first)
-                transfer.flags.landings.append(self._kernel.now)
+                transfer.flags.landed(self._kernel.now, first)
                 numbers.remove(first)
                 if not numbers:
                     del self.awaited[transfer]

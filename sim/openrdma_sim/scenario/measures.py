@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
+from ..cluster import Cluster
 from ..workloads.transfer import Transfer, gbps
-from ..world.cluster import Cluster
 from ..world.faults import Outage
 from ..world.kernel import US
 from ..world.switch import Transit

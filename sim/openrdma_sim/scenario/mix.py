@@ -2,9 +2,9 @@
 
 from functools import partial
 
+from ..cluster import Cluster
 from ..workloads.launch import Launch
 from ..workloads.transfer import Transfer
-from ..world.cluster import Cluster
 from . import buffers
 from .plan import Scenario
 from .qps import connect

@@ -10,10 +10,10 @@ from typing import Any
 
 from ..capture import dissector
 from ..capture.writer import PcapWriter
+from ..cluster import Cluster
+from ..cluster.node import FrameTap
 from ..inputs import InputError
-from ..world.cluster import Cluster
 from ..world.kernel import NS
-from ..world.node import FrameTap
 from ..world.switch import wire_time
 
 _WRITTEN_BY_A_RUN = re.compile(

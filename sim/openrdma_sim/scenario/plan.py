@@ -9,10 +9,10 @@ from openrdma.abi.config import NicConfig
 from openrdma.abi.records import TICK_NS
 from openrdma.abi.registers import NSCC_BASE_RTT
 
+from ..cluster import base_rtt_ns
 from ..inputs import InputError, KeyFault, validate
 from ..workloads import Job
 from ..workloads.workload import Workload
-from ..world.cluster import base_rtt_ns
 from ..world.gpu import MAX_INDICES, unit_for
 from ..world.memory import PAGE_SIZES
 from .qps import Room

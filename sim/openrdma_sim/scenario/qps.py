@@ -9,10 +9,10 @@ from openrdma.abi.config import NicConfig
 from openrdma.abi.tables import MPR_PACKETS, Envelope
 from openrdma.verbs import QpAttributes
 
+from ..cluster import Cluster
+from ..cluster.node import Endpoint, Node
 from ..inputs import KeyFault
 from ..workloads import Job
-from ..world.cluster import Cluster
-from ..world.node import Endpoint, Node
 from .schema import Document, Flow, Qp
 
 Settings = TypeVar("Settings", bound=Qp)

@@ -1,20 +1,13 @@
 """What results.json says of the flows, the nodes and the fabric."""
 
-import math
 from dataclasses import asdict
 from typing import Any
 
+from ..cluster import Cluster
+from ..workloads.flag_times import percentiles_us
 from ..workloads.transfer import Transfer
-from ..world.cluster import Cluster
 from ..world.kernel import US
 from .measures import FlowCounts, Measures, goodput
-
-
-def _percentiles(times: list[int]) -> dict[str, float] | None:
-    if not times:
-        return None
-    times, shares = sorted(times), {"median": 0.5, "p99": 0.99, "max": 1}
-    return {name: times[math.ceil(share * len(times)) - 1] / US for name, share in shares.items()}
 
 
 def _flow(
@@ -32,7 +25,7 @@ def _flow(
         "goodput_gbps": goodput(flow) or 0.0,
         "first_doorbell_us": None if first is None else (first - measures.origin) / US,
         "last_flag_us": None if last is None else (last - measures.origin) / US,
-        "flag_latency_us": _percentiles(flow.flags.latencies()),
+        "flag_latency_us": percentiles_us([flow.flags]),
         "packets": counts.packets,
         "resent": counts.resent,
         "duplicates": flow.window.duplicates,
@@ -66,7 +59,7 @@ def collect(
     pairs = zip(flows, measures.counts, strict=True)
     return {
         "flows": [_flow(cluster, measures, flow, counts) for flow, counts in pairs],
-        "flag_latency_us": _percentiles([time for f in flows for time in f.flags.latencies()]),
+        "flag_latency_us": percentiles_us(flow.flags for flow in flows),
         "nodes": [
             {"node": node.index, **asdict(node.addresses), "reports": node.driver.reports}
             | {"counters": own}

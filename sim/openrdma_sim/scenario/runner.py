@@ -10,12 +10,12 @@ from openrdma.recovery.policy import PolicyFactory
 from openrdma.verbs import ArgumentError, CapacityError, DriverError
 
 from ..backends.batched import BusError
+from ..cluster import BackendChoice, Cluster
+from ..cluster.recording import Recording
 from ..inputs import InputError
 from ..lockstep import Mismatch
 from ..report import Recorder, render
 from ..waves.journal import FST_NAME
-from ..waves.recording import Recording
-from ..world.cluster import BackendChoice, Cluster
 from ..world.faults import NEVER, Outage
 from ..world.kernel import NS, US, SimulationFault
 from . import results

@@ -5,8 +5,8 @@ from collections.abc import Callable
 from openrdma.abi import token
 from openrdma.abi.causes import Cause
 
+from ..cluster import Cluster
 from ..workloads.transfer import Transfer
-from ..world.cluster import Cluster
 from ..world.gpu import WARP, Steps, Thread, unit_for
 from ..world.kernel import NS
 from ..world.memory import Span

@@ -15,10 +15,10 @@ from openrdma.abi import tables
 from openrdma.abi.config import NicConfig
 from openrdma.abi.layout import Layout
 
+from ..backends.handshake import RuleBroken
 from ..model.tables import Tables, table_sizes
 from ..ports import Board
 from ..tools.design import Pin
-from .handshake import RuleBroken
 from .runner import SETUP_VARIABLE
 from .streams import Beat, Fields, Mismatch, Sink, Source, Stream
 

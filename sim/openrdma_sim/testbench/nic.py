@@ -13,9 +13,9 @@ from openrdma.abi.config import NicConfig
 from ..backends.batched import BatchedBackend
 from ..backends.cocotb import server
 from ..backends.cocotb.link import Link
+from ..cluster import BackendChoice, Cluster
 from ..ports import Board, NicOutputs
 from ..scenario import Scenario, run
-from ..world.cluster import BackendChoice, Cluster
 from ..world.settings import FabricSettings
 
 Result = TypeVar("Result")
@@ -71,10 +71,6 @@ class _Pins(BatchedBackend):
         super().__init__(config, board, outputs)
         self._outbox: list[bytes] = []
         resume(self._start)(pins, clock, config, board)
-
-    def stuck_blocks(self, node: int) -> dict[str, list[str]]:
-        """A user's design has no probes."""
-        return {}
 
     async def _start(self, pins: Any, clock: Any, config: NicConfig, board: Board) -> None:
         found = len(pins.m_axis_tx_tdata), len(pins.port_up)

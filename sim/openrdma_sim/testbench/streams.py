@@ -8,8 +8,8 @@ from typing import Any
 
 from openrdma.abi.layout import Header
 
+from ..backends.handshake import Handshake
 from ..tools.design import Pin
-from .handshake import Handshake
 
 Fields = Mapping[str, Any]
 """Integers by field name; a nested struct is a nested dictionary, or a dotted name."""

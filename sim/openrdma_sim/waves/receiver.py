@@ -2,8 +2,9 @@
 
 from openrdma.abi.records import AxiId
 from openrdma.abi.tables import PAGE_BITS
+from openrdma.abi.wire import PSN_MASK
 
-from ..world.frames import PSN_MASK, psn_distance
+from ..world.frames import psn_distance
 from . import names
 from .fst import Beat, Scope
 from .journal import Frame

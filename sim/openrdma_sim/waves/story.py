@@ -2,9 +2,9 @@
 
 from openrdma.abi import token, wire
 from openrdma.abi.records import EventKind, PacketKind
-from openrdma.abi.wire import Opcode, Syndrome
+from openrdma.abi.wire import PSN_MASK, Opcode, Syndrome
 
-from ..world.frames import PSN_MASK, psn_distance
+from ..world.frames import psn_distance
 from . import names, receiver
 from .fst import Beat
 from .puts import Choice, Copy, Put, Puts

@@ -5,10 +5,10 @@ from typing import Any
 
 from openrdma.abi.causes import Cause
 
-from ..world.cluster import Cluster
+from ..cluster import Cluster
+from ..cluster.node import Endpoint, Node
 from ..world.gpu import Steps, Thread, WrongResult
 from ..world.kernel import US
-from ..world.node import Endpoint, Node
 from .job import GpuKernel, Job
 from .rank import Rank
 from .transfer import Transfer, gbps
@@ -90,8 +90,7 @@ class Launch:
 
     def _finish(self) -> None:
         for transfer in self.transfers:
-            landings = transfer.flags.landings
-            transfer.last_flag = landings[-1] if landings else self._kernel.now
+            transfer.last_flag = transfer.flags.last_landing or self._kernel.now
             transfer.on_delivered()
 
     def _waits(self) -> list[str]:

@@ -31,7 +31,7 @@ class Pipe:
 
     def send(self, warp: Warp, data: bytes) -> Steps:
         """Waits for a free slot, and puts all of it."""
-        peer, number = self._to[warp.rank], warp.add(self._sent, warp.index)
+        peer, number = _peer(self._to, warp, "to"), warp.add(self._sent, warp.index)
         slot = self._slot(warp, number)
         yield from warp.wait(self._freed, warp.index, number + 1 - self._slots)
         warp.write(self._outbox, slot, data)
@@ -40,7 +40,7 @@ class Pipe:
 
     def receive(self, warp: Warp) -> Steps:
         """Returns the next message, and frees its slot."""
-        peer, number = self._from[warp.rank], warp.add(self._read, warp.index)
+        peer, number = _peer(self._from, warp, "from"), warp.add(self._read, warp.index)
         slot = self._slot(warp, number)
         seen = warp.add(self._seen, slot, 0)
         warp.add(self._seen, slot, (yield from warp.wait(self._filled, slot, seen + 1)) - seen)
@@ -50,6 +50,12 @@ class Pipe:
 
     def _slot(self, warp: Warp, number: int) -> int:
         return warp.index * self._slots + number % self._slots
+
+
+def _peer(peers: dict[int, int], warp: Warp, direction: str) -> int:
+    if warp.rank not in peers:
+        raise ValueError(f"this pipe gives rank {warp.rank} no rank to take messages {direction}")
+    return peers[warp.rank]
 
 
 def _only(peers: dict[int, int]) -> Callable[[int], list[int]]:

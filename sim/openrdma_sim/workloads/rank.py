@@ -3,8 +3,8 @@
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from ..cluster.node import Node
 from ..world.memory import Buffer
-from ..world.node import Node
 from .job import Channel, Slots
 from .transfer import Transfer
 

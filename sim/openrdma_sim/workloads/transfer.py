@@ -1,31 +1,17 @@
 """One direction of a QP, and what it has carried."""
 
-from array import array
 from collections.abc import Callable
 
 from openrdma.abi.causes import Cause
 
 from ..checkers.placement import Window
+from ..cluster.node import Endpoint
 from ..world.frames import psn_distance
-from ..world.node import Endpoint
+from .flag_times import FlagTimes
 
 
 def gbps(size: int, time: int) -> float | None:
     return round(size * 8000 / time, 3) if time > 0 else None
-
-
-class FlagTimes:
-    """A QP's flags land in the order of their tokens, so entry n of each array is of one flag."""
-
-    def __init__(self) -> None:
-        self.arrivals, self.stores = array("q"), array("q")
-        """At the doorbell, and at the GPU. These two are in the GPU's order."""
-        self.packets, self.landings = array("q"), array("q")
-
-    def latencies(self) -> list[int]:
-        """From the GPU's store to the flag in memory."""
-        tokens = sorted(zip(self.arrivals, self.stores, strict=True))
-        return [landed - store for (_, store), landed in zip(tokens, self.landings, strict=False)]
 
 
 class Transfer:

@@ -3,15 +3,31 @@
 from collections import deque
 from collections.abc import Callable
 from random import Random
+from typing import Protocol
 
-from ..checkers import Checkers
 from ..ports import Nic
 from .kernel import NS, Kernel
-from .memory import Memory
+from .memory import Memory, Place
 from .settings import HostSettings
 
 RegisterAnswer = Callable[[int, int, bool], None]
 """Takes the time at which the answer reaches the CPU, the value, and whether it is an error."""
+
+
+class Monitor(Protocol):
+    """Sees every transaction, as it takes effect. The checkers are one."""
+
+    def register_written(self, offset: int, value: int) -> None: ...
+
+    def register_read(self, offset: int, value: int) -> None: ...
+
+    def doorbell(self, offset: int, data: bytes) -> None: ...
+
+    def fetched(self, address: int, size: int, place: Place, failed: bool) -> None: ...
+
+    def landed(
+        self, axi_id: int, address: int, data: bytes, place: Place, failed: bool
+    ) -> None: ...
 
 
 class Bus:
@@ -24,7 +40,8 @@ class Bus:
         kernel: Kernel,
         settings: HostSettings,
         memory: Memory,
-        checkers: Checkers,
+        monitor: Monitor,
+        beat_bytes: int,
         rng: Random,
     ) -> None:
         self.one_way = round(settings.dma_latency_ns * NS / 2)
@@ -37,9 +54,9 @@ class Bus:
         """Each gets the AXI ID, bus address and data of a write that has just landed."""
         self.driver_memory_written: Callable[[int], None] = lambda address: None
         self._kernel = kernel
-        self._beat = checkers.tables.config.beat_bytes
+        self._beat = beat_bytes
         self._memory = memory
-        self.checkers = checkers
+        self.monitor = monitor
         self._random = rng.random
         self._last_landing: dict[int, int] = {}
         self._last_register = 0
@@ -71,7 +88,7 @@ class Bus:
     def register_done(self, time: int, value: int, error: bool) -> None:
         offset, answer = self._asked.popleft()
         if offset is not None:
-            self._kernel.at(time + self.one_way, self.checkers.register_read, offset, value)
+            self._kernel.at(time + self.one_way, self.monitor.register_read, offset, value)
         answer(time + self.one_way, value, error)
 
     def _access(self, offset: int, value: int | None, answer: RegisterAnswer) -> None:
@@ -79,17 +96,17 @@ class Bus:
         if value is None:
             self.nic.read_register(self._kernel.now, offset)
         else:
-            self.checkers.register_written(offset, value)
+            self.monitor.register_written(offset, value)
             self.nic.write_register(self._kernel.now, offset, value)
 
     def _ring(self, offset: int, data: bytes) -> None:
-        self.checkers.doorbell(offset, data)
+        self.monitor.doorbell(offset, data)
         self.nic.doorbell(self._kernel.now, offset, data)
 
     def _read(self, address: int, size: int) -> None:
         place, back = self._memory.locate(address, size), self._kernel.now + self.one_way
         failed = place is None or self._memory.is_poisoned(*place, size)
-        self.checkers.fetched(address, size, place, failed)
+        self.monitor.fetched(address, size, place, failed)
         if place is None or failed:
             self.nic.read_done(back, bytes(size), True)
         else:
@@ -102,7 +119,7 @@ class Bus:
             return
         place = self._memory.locate(address, size)
         failed = place is None or self._memory.is_poisoned(*place, size)
-        self.checkers.landed(axi_id, address, data, place, failed)
+        self.monitor.landed(axi_id, address, data, place, failed)
         self.nic.write_done(self._kernel.now, axi_id, failed)
         if place is None or failed:
             return

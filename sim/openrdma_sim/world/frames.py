@@ -4,10 +4,7 @@ import struct
 import zlib
 
 from openrdma.abi import wire
-from openrdma.abi.wire import Ecn, Opcode, Protocol
-
-MIN_FRAME = 60
-PSN_MASK = (1 << 24) - 1
+from openrdma.abi.wire import PSN_MASK, Ecn, Opcode, Protocol
 
 _IPV6_BYTES = wire.IPV6.size
 _BTH = struct.Struct(">BBxxII")

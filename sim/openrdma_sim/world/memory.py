@@ -73,6 +73,10 @@ class Span:
         return self.buffer.read(self.start + offset, size)
 
 
+Place = tuple[Buffer, int] | None
+"""A buffer and an offset in its backing, or None where nothing is mapped."""
+
+
 class Memory:
     """Bus addresses are never reused, so an access after `free` finds nothing."""
 
@@ -121,7 +125,7 @@ class Memory:
             buffer is bad and at < end and start < at + size for bad, start, end in self._poisoned
         )
 
-    def locate(self, address: int, size: int) -> tuple[Buffer, int] | None:
+    def locate(self, address: int, size: int) -> Place:
         """The buffer and the place in its backing; None if unmapped or across 4 KiB."""
         found, within = self._frames.get(address >> 12), address & 0xFFF
         if found is None or within + size > FRAME:

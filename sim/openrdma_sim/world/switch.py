@@ -49,6 +49,7 @@ class Transit:
     """Its FCS fails."""
     counted: bool = False
     """Its loss needs no further count: it is spoilt already, or an extra copy."""
+    arrived: bool = False
 
     def replace(self, frame: bytes) -> None:
         self.frame, self.headers = frame, peek(frame)

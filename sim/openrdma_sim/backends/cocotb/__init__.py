@@ -7,19 +7,15 @@ serves `advance` over a pipe.
 import contextlib
 import subprocess
 import tempfile
-from collections.abc import Sequence
-from dataclasses import replace
 from multiprocessing import Pipe
 from pathlib import Path
 
-from openrdma.abi.config import NicConfig
-
-from ...ports import Board, NicOutputs, Window
+from ...ports import Board
 from ...tools import cocotb_sim
 from ...tools.design import NIC, Design, Pin
 from ...tools.toolchain import ToolError, log_tail
-from ..batched import BatchedBackend
 from ..probes import probed
+from ..simulator import SimulatorBackend
 
 PIPE_VARIABLE = "OPENRDMA_PIPE"
 _TOP = "openrdma_cluster"
@@ -27,28 +23,15 @@ _NODE = "openrdma_node"
 _EXIT_SECONDS = 60
 
 
-class CocotbBackend(BatchedBackend):
+class CocotbBackend(SimulatorBackend):
     """As NativeBackend, but cocotbext-axi's sources offer each input one cycle later."""
 
-    def __init__(
-        self,
-        config: NicConfig,
-        board: Board,
-        outputs: Sequence[NicOutputs],
-        *,
-        waves: Path | None = None,
-        window: Window | None = None,
-        design: Design | None = None,
-    ) -> None:
-        super().__init__(config, board, outputs)
-        design = replace(design or Design(), config=config)
-        self.probed = probed(design)
-        simulator = build(design, len(outputs), waves=waves is not None)
+    def _start(self, design: Design, board: Board, waves: Path | None) -> None:
+        simulator = build(design, len(self.nics), waves=waves is not None)
         self._scratch = tempfile.TemporaryDirectory(prefix="openrdma-")
         self._log = Path(self._scratch.name) / "cocotb.log"
         results = self._log.with_name("results.xml")
         environment = cocotb_sim.environment(_TOP, f"{__name__}.server", results, board.seed)
-        self._window = window or Window()
         environment |= cocotb_sim.window_setting(self._window)
         self._pipe, theirs = Pipe()
         with theirs, self._log.open("w") as log:
@@ -63,7 +46,7 @@ class CocotbBackend(BatchedBackend):
                 # Ctrl-C then reaches us alone, and the child can still complete its waves.
                 process_group=0,
             )
-        self._ask((config, board, len(outputs)))
+        self._ask((design.config, board, len(self.nics)))
 
     def _exchange(self, batch: bytes, cycles: int) -> bytes:
         return self._ask((batch, cycles, self._window))

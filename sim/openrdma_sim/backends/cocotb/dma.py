@@ -9,7 +9,7 @@ from typing import Any
 from cocotbext.axi import AxiBurstType, AxiResp
 from cocotbext.axi import axi_channels as axi
 
-from ...testbench.handshake import RuleBroken
+from ..handshake import RuleBroken
 from ..messages import PAGE, Kind, Message
 from .link import Link, taken
 

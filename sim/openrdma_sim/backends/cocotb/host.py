@@ -6,7 +6,7 @@ from cocotbext.axi import AxiBurstType
 from cocotbext.axi import axi_channels as axi
 from cocotbext.axi import axil_channels as axil
 
-from ...testbench.handshake import RuleBroken
+from ..handshake import RuleBroken
 from ..messages import DOORBELL_RESPONSES, Kind, Message
 from .link import Link, taken
 

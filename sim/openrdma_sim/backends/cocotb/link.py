@@ -8,7 +8,7 @@ from typing import Any
 from openrdma.abi.config import NicConfig
 
 from ...ports import Board
-from ...testbench.handshake import Handshake
+from ..handshake import Handshake
 from ..messages import Kind, Message
 
 

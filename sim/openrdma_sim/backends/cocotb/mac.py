@@ -7,9 +7,11 @@ from typing import Any
 from cocotbext.axi import AxiStreamBus, AxiStreamFrame, AxiStreamSource
 from cocotbext.axi.stream import define_stream
 
+from openrdma.abi.wire import MIN_FRAME
+
 from ...ports import WIRE_OVERHEAD
-from ...testbench.handshake import RuleBroken
-from ..messages import MIN_FRAME, RX_STALL_SHARE, Kind, Message
+from ..handshake import RuleBroken
+from ..messages import RX_STALL_SHARE, Kind, Message
 from .link import Link, taken
 
 # AxiStreamMonitor reads every signal again for each byte, which is slow.

@@ -12,8 +12,8 @@ import cocotb
 from cocotb.clock import Clock
 from cocotb.triggers import FallingEdge, RisingEdge
 
-from ...testbench.handshake import RuleBroken
 from ...tools.cocotb_sim import window_setting
+from ..handshake import RuleBroken
 from ..messages import BUSES, COUNTS, RESET_CYCLES, Kind, Message, decode
 from . import PIPE_VARIABLE
 from .dma import DmaReads, DmaWrites

@@ -5,13 +5,14 @@ from collections import deque
 from cocotbext.axi import AxiBurstType
 from cocotbext.axi import axi_channels as axi
 
-from ...testbench.handshake import RuleBroken
+from openrdma.abi.card import CARD_BEAT_BYTES
+
 from ..cocotb.dma import DmaReads, DmaWrites
 from ..cocotb.link import Link, taken
+from ..handshake import RuleBroken
 from ..messages import Kind, Message
 
 READ_TAGS = 32
-_LANES = 64
 _IDS = 16
 _ORDERING_PS = 100_000
 """From a write's last beat until nothing can pass it on the link."""
@@ -55,7 +56,7 @@ class Bars:
             if self._answered(int(b.bid), int(b.bresp)).kind == Kind.WRITE_REGISTER:
                 self._link.send(Kind.REGISTER_DONE)
         for r in taken(self._r):
-            lane = self._answered(int(r.rid), int(r.rresp)).address % _LANES
+            lane = self._answered(int(r.rid), int(r.rresp)).address % CARD_BEAT_BYTES
             self._link.send(Kind.REGISTER_DONE, value=int(r.rdata) >> 8 * lane & 0xFFFF_FFFF)
 
     def _answered(self, axi_id: int, response: int) -> Message:
@@ -66,10 +67,10 @@ class Bars:
         return self._issued.popleft()[1]
 
     def _write(self, axi_id: int, access: Message) -> None:
-        skip, size = access.address % _LANES, len(access.data)
+        skip, size = access.address % CARD_BEAT_BYTES, len(access.data)
         junk = self._link.rng.randbytes
-        data = junk(skip) + access.data + junk(-(skip + size) % _LANES)
-        strobes, beats = (1 << size) - 1 << skip, len(data) // _LANES
+        data = junk(skip) + access.data + junk(-(skip + size) % CARD_BEAT_BYTES)
+        strobes, beats = (1 << size) - 1 << skip, len(data) // CARD_BEAT_BYTES
         self._aw.send_nowait(
             axi.AxiAWTransaction(
                 awid=axi_id,
@@ -80,8 +81,8 @@ class Bars:
             )
         )
         for n in range(beats):
-            word = int.from_bytes(data[n * _LANES :][:_LANES], "little")
-            mask = strobes >> n * _LANES & (1 << _LANES) - 1
+            word = int.from_bytes(data[n * CARD_BEAT_BYTES :][:CARD_BEAT_BYTES], "little")
+            mask = strobes >> n * CARD_BEAT_BYTES & (1 << CARD_BEAT_BYTES) - 1
             self._w.send_nowait(axi.AxiWTransaction(wdata=word, wstrb=mask, wlast=n == beats - 1))
 
     def _read(self, axi_id: int, access: Message) -> None:

@@ -10,15 +10,16 @@ from cocotb.clock import Clock
 from cocotb.simtime import get_sim_time
 from cocotb.triggers import Event, FallingEdge, RisingEdge, TaskManager, Timer
 
-from ...ports import WIRE_OVERHEAD
-from ...testbench.handshake import Handshake, RuleBroken
-from ..messages import MIN_FRAME
+from openrdma.abi.card import CARD_BEAT_BYTES
+from openrdma.abi.wire import MIN_FRAME
 
-LANES = 64
+from ...ports import WIRE_OVERHEAD
+from ..handshake import Handshake, RuleBroken
+
 PERIODS_PS = (3104, 3102)
 """Of the ports in turn: either side of 322.27 MHz, and so unrelated to each other and the core."""
 _START_NS, _LOCK_NS = 100, 300
-_BUFFERED_BYTES = 4 * LANES
+_BUFFERED_BYTES = 4 * CARD_BEAT_BYTES
 
 
 class _Pins:
@@ -150,7 +151,7 @@ class Cmac:
     def _take(self) -> bytes:
         pins = self.pins
         keep = int(pins.tx_tkeep.value)
-        if keep & keep + 1 or keep.bit_length() < (1 if pins.tx_tlast.value else LANES):
+        if keep & keep + 1 or keep.bit_length() < (1 if pins.tx_tlast.value else CARD_BEAT_BYTES):
             raise RuleBroken(f"{self._name}: tkeep {keep:#x} leaves a gap in the frame")
         if not pins.tx_enable.value or pins.send_rfi.value or pins.tx_tuser.value:
             raise RuleBroken(f"{self._name}: a beat that the MAC is told not to send")
@@ -176,7 +177,7 @@ class Cmac:
                 due = max(due, get_sim_time())
                 continue
             arrival = frame, bad = self._arrivals[0]
-            for at in range(0, len(frame), LANES):
+            for at in range(0, len(frame), CARD_BEAT_BYTES):
                 if at:
                     await self._edge
                 while get_sim_time() < due:
@@ -185,8 +186,8 @@ class Cmac:
                 if not self._arrivals or self._arrivals[0] is not arrival:
                     pins.rx_tvalid.value = 0
                     break
-                part, last = frame[at : at + LANES], at + LANES >= len(frame)
-                junk = self._rng.randbytes(LANES - len(part))
+                part, last = frame[at : at + CARD_BEAT_BYTES], at + CARD_BEAT_BYTES >= len(frame)
+                junk = self._rng.randbytes(CARD_BEAT_BYTES - len(part))
                 pins.rx_tdata.value = int.from_bytes(part + junk, "little")
                 pins.rx_tkeep.value = (1 << len(part)) - 1
                 pins.rx_tlast.value, pins.rx_tuser.value = last, bad and last

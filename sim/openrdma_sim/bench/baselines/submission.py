@@ -10,9 +10,9 @@ from typing import Any
 from openrdma.abi import token
 from openrdma.verbs import QpAttributes
 
+from ...cluster import Cluster
 from ...model.timed.timing import DOORBELL_TO_READ
 from ...ports import Nic
-from ...world.cluster import Cluster
 from ...world.gpu import Steps, Thread
 from ...world.kernel import NS
 from ..rows import Effort, Row, Source

@@ -89,7 +89,7 @@ class Egress:
         ev, wanted = None, job.qp.path.port_mask
         if job.descriptor and (job.descriptor.pinned or job.body is None):
             ev = job.descriptor.ev
-            wanted = 1 << ev // self.node.config.evs_per_port
+            wanted = 1 << self.node.config.port_of(ev)
         up = wanted & self.node.settings.port_up
         if not up:
             self.node.counters["tx_no_port"] += 1

@@ -13,16 +13,16 @@ from openrdma.verbs import Paths, QpAttributes, Settings, usid_address
 
 from ..checkers import watchdog
 from ..ports import Board
-from ..waves.recording import Recording
 from ..waves.times import instant
+from ..world.fabric import Fabric
+from ..world.faults import Outage
+from ..world.gpu import Thread
+from ..world.kernel import NS, US, Kernel
+from ..world.settings import FabricSettings, Fault, HostSettings
+from ..world.switch import wire_time
 from . import nics
-from .fabric import Fabric
-from .faults import Outage
-from .gpu import Thread
-from .kernel import NS, US, Kernel
 from .node import Addresses, Endpoint, Node
-from .settings import FabricSettings, Fault, HostSettings
-from .switch import wire_time
+from .recording import Recording
 
 BackendChoice = str | nics.BackendFactory
 

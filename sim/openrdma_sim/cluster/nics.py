@@ -4,7 +4,7 @@ from functools import partial
 from importlib import import_module
 
 from ..ports import BackendFactory
-from ..waves.recording import Recording
+from .recording import Recording
 
 _CLASSES = {
     "cocotb": ("openrdma_sim.backends.cocotb", "CocotbBackend"),

@@ -1,6 +1,5 @@
 import os
 import re
-import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -13,8 +12,9 @@ from openrdma.abi.c_header import c_header
 from openrdma.abi.causes import Cause
 from openrdma.abi.config import NicConfig
 from openrdma.abi.reference import reference
+from openrdma_sim.bridge.compiler import compiler
 from openrdma_sim.cli import app
-from openrdma_sim.tools import toolchain, verilate
+from openrdma_sim.tools import verilate
 from openrdma_sim.tools.cache import cache_root
 from openrdma_sim.tools.design import Design
 from openrdma_sim.tools.toolchain import ToolError
@@ -142,9 +142,7 @@ int main(void) {{
     {prints}
 }}
 """)
-    prefix = toolchain.verilator().prefix
-    compiler = shutil.which("c++") or next(prefix.glob("bin/*-c++"))
     flags = ["-x", language, f"-std={standard}", "-Wall", "-Wextra", "-pedantic", "-Werror"]
-    subprocess.run([compiler, *flags, "use.c", "-o", "use"], cwd=tmp_path, check=True)
+    subprocess.run([compiler(), *flags, "use.c", "-o", "use"], cwd=tmp_path, check=True)
     printed = subprocess.check_output([tmp_path / "use"], text=True).split()
     assert dict(zip(values, map(int, printed), strict=True)) == values

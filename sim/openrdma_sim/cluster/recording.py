@@ -1,5 +1,6 @@
 """Goes with a cluster that writes waves, and leaves their journal and layout when it closes."""
 
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -9,14 +10,14 @@ from openrdma.abi import wire
 from openrdma.abi.config import NicConfig
 
 from ..ports import Backend, Board, Window
+from ..waves.fst import WavesError
+from ..waves.journal import Frame, Journal, Run
 from ..world.faults import NEVER
 from ..world.kernel import US
 from ..world.switch import Fate, Transit
-from .fst import WavesError
-from .journal import Frame, Journal, Run
 
 if TYPE_CHECKING:
-    from ..world.cluster import Cluster
+    from . import Cluster
 
 _IN_THE_MAC = 100 * US
 """A frame that leaves the core inside the window may reach the wire this much later."""
@@ -31,7 +32,8 @@ class Recording:
         self.window = Window(NEVER, NEVER) if window_us else Window()
         self._origin = 0
         self._nodes: list[int] = []
-        self._writes: list[tuple[Frame, Transit]] = []
+        self._frames: list[Frame] = []
+        self._flying: deque[tuple[Frame, Transit]] = deque()
 
     def begin(self, now: int) -> None:
         """Setting up has ended."""
@@ -71,17 +73,26 @@ class Recording:
             stamp = wire.TSETH.decode(headers.after_bth[wire.METH.size :])["tx_timestamp"]
             route = transit.time, transit.src, transit.dst, transit.port, transit.path
             frame = Frame(*route, headers.dqp, headers.psn, stamp, Fate.CARRIED)
-            self._writes.append((frame, transit))
+            self._flying.append((frame, transit))
+            self._settle()
+
+    def _settle(self, everything: bool = False) -> None:
+        """Lets go of the bytes of each frame whose fate is known."""
+        flying = self._flying
+        while flying and (everything or flying[0][1].arrived or flying[0][1].counted):
+            frame, transit = flying.popleft()
+            self._frames.append(frame._replace(fate=transit.fate))
 
     def _finish(self, cluster: "Cluster") -> None:
         # Every cluster imports this module, and few write waves.
-        from . import layout, names
+        from ..waves import layout, names
 
         start, end = self.window.start, min(self.window.end, cluster.kernel.now)
         if start + cluster.board.cycle_ps >= end:
             # An FST with no time in it cannot be opened.
             self.path.unlink()
             return
+        self._settle(everything=True)
         journal = Journal(
             cycle_ps=cluster.board.cycle_ps,
             qps=cluster.config.qps,
@@ -91,7 +102,7 @@ class Recording:
             end=end,
             failed_at=cluster.failed_at,
             states=names.nic_states(cluster.config),
-            frames=[frame._replace(fate=transit.fate) for frame, transit in self._writes],
+            frames=self._frames,
         )
         self.path.with_suffix(".json").write_text(journal.model_dump_json())
         # A simulator that died has left no whole file, and its own error says more.

@@ -12,15 +12,15 @@ from openrdma.verbs import Binding, Context, Driver, QpAttributes, QueuePair, Re
 
 from ..checkers import Checkers
 from ..ports import Nic
-from .bus import Bus
-from .cpu import Cpu, SimDevice
-from .fabric import Fabric
-from .frames import peek
-from .gpu import MAX_INDICES, Gpu, SendQueue
-from .kernel import NS
-from .memory import FRAME, Buffer, Memory
-from .settings import HostSettings
-from .switch import Transit
+from ..world.bus import Bus
+from ..world.cpu import Cpu, SimDevice
+from ..world.fabric import Fabric
+from ..world.frames import peek
+from ..world.gpu import MAX_INDICES, Gpu, SendQueue
+from ..world.kernel import NS
+from ..world.memory import FRAME, Buffer, Memory
+from ..world.settings import HostSettings
+from ..world.switch import Transit
 
 FrameTap = Callable[[int, int, bytes], object]
 """Takes a frame's start on the wire, its port and its bytes."""
@@ -64,7 +64,7 @@ class Node:
         latency = round((host.dma_latency_ns + host.write_jitter_ns) * NS)
         self._new_checkers = partial(Checkers, kernel, index, config, self.memory, latency)
         self.checkers = self._new_checkers()
-        self.bus = Bus(kernel, host, self.memory, self.checkers, rng)
+        self.bus = Bus(kernel, host, self.memory, self.checkers, config.beat_bytes, rng)
         self.device = SimDevice(kernel, self.bus, self.memory, clock_mhz)
         self.gpu = Gpu(kernel, self.bus, self.memory, rng)
         self.tx_taps: list[FrameTap] = []
@@ -99,7 +99,7 @@ class Node:
         self.driver.flush()
         self.nic.reset(self._fabric.kernel.now)  # type: ignore[attr-defined]
         self.device.sleep(round(self._host.dma_latency_ns + self._host.write_jitter_ns))
-        self.checkers = self.bus.checkers = self._new_checkers()
+        self.checkers = self.bus.monitor = self._new_checkers()
         self.regions.clear()
 
     def buffer(
@@ -141,6 +141,7 @@ class Node:
         self._fabric.send(time, self.index, port, frame, headers)
 
     def receive(self, start: int, transit: Transit) -> None:
+        transit.arrived = True
         for tap in self.rx_taps:
             tap(start, transit.port, transit.frame)
         if transit.headers and not transit.bad:
