@@ -74,13 +74,14 @@ def test_a_failure_prints_a_command_that_repeats_it(monkeypatch):
 
 def test_the_command_for_a_failure_on_the_rtl_writes_waves_from_just_before_it():
     command = Job(7, 1000, lockstep=False).command(failed_at=500_000_000)
-    assert command == "openrdma verify seed 7 --us 1000 --no-lockstep --waves --from-us 470"
+    assert command == "openrdma verify seed 7 --us 1000 --no-lockstep --window 470:"
+    assert Job(7, 40).command(failed_at=0) == "openrdma verify seed 7 --us 40 --waves"
 
 
 @pytest.mark.slow
 def test_a_seed_writes_waves(tmp_path):
     sets = "--set", "nic.ports=1"
-    verify("seed", SMALL, "--us", 2, *sets, "--waves", "--from-us", 60, "--out", tmp_path)
+    verify("seed", SMALL, "--us", 2, *sets, "--window", "1:", "--out", tmp_path)
     assert (tmp_path / "waves.fst").stat().st_size and (tmp_path / "waves.gtkw").exists()
 
 

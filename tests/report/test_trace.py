@@ -11,6 +11,7 @@ import pytest
 
 from openrdma.abi.wire import PSN_MASK
 from openrdma_sim.capture import reader
+from openrdma_sim.report import recorder
 from openrdma_sim.report.packing import pack
 from openrdma_sim.report.trace import NOT_ARRIVED, FlowTrace, Kind, Trace
 from openrdma_sim.scenario import load, run
@@ -31,10 +32,13 @@ def unpack(table, flow=0):
     return rows[sum(table["rows"][:flow]) :][: table["rows"][flow]]
 
 
+def page(out):
+    return (out / "report.html").read_text("utf-8")
+
+
 def play(out, name, sets):
     found = run(load(name, sets.split()), out=out)
-    page = (out / "report.html").read_text("utf-8")
-    return found, json.loads(re.search('application/json">(.*?)</script>', page)[1])["trace"]
+    return found, json.loads(re.search('application/json">(.*?)</script>', page(out))[1])["trace"]
 
 
 def captured_writes(path):
@@ -113,6 +117,18 @@ def test_only_a_dead_path_is_shown_as_suspended(tmp_path):
     health = unpack(trace["tables"]["health"])
     assert {row["path"] for row in health} == {3}
     assert health[-1]["suspended"] == health[-1]["known"] > 8
+
+
+def test_a_full_trace_holds_the_first_writes_and_the_page_says_so(tmp_path, monkeypatch):
+    whole, trace = play(tmp_path, "lossy", "flow.bytes=1MiB")
+    assert trace["full_at"] is None and "The charts hold" not in page(tmp_path)
+    monkeypatch.setattr(recorder, "MAX_WRITES", 100)
+    found, cut = play(tmp_path, "lossy", "flow.bytes=1MiB")
+    writes, flags = (unpack(trace["tables"][name]) for name in ("writes", "flags"))
+    assert unpack(cut["tables"]["writes"])[:50] == writes[:50]
+    assert cut["tables"]["writes"]["rows"] == [100] and cut["full_at"] == writes[100]["time"]
+    assert unpack(cut["tables"]["flags"]) == flags[:5]
+    assert found["flows"] == whole["flows"] and "hold the first 100 writes" in page(tmp_path)
 
 
 def test_depth_counts_from_the_oldest_missing_packet():

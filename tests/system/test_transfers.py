@@ -191,8 +191,7 @@ def test_the_peers_lower_limits_hold(network):
 
 
 def test_sixteen_qps_can_have_an_mpr_of_8_and_32_flags_in_flight(network):
-    """So many small flags at once can overrun the responder, which lock step cannot follow."""
-    cluster = network(lockstep=False)
+    cluster = network()
     flows = [Flow(cluster, 320, mpr=8, max_wimm=32) for _ in range(16)]
     for flow in flows:
         flow.start(message=10)

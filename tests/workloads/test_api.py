@@ -98,6 +98,20 @@ def test_a_pipe_holds_a_fast_sender_to_its_slots():
     assert run(from_job(job))["ok"] and max(lead) == 3
 
 
+@pytest.mark.parametrize(("rank", "direction"), [(0, "from"), (1, "to")])
+def test_the_open_end_of_a_pipe_is_named(rank, direction):
+    job = Job(2)
+    pipe = Pipe(job, 8, lambda rank: None if rank else 1)
+
+    @job.kernel()
+    def program(warp):
+        if warp.rank == rank:
+            yield from pipe.send(warp, b"x") if rank else pipe.receive(warp)
+
+    with pytest.raises(ValueError, match=f"rank {rank} no rank to take messages {direction}"):
+        run(from_job(job))
+
+
 def test_a_job_gives_the_same_results_each_time_it_runs():
     job = Job(3)
     pipe = Pipe(job, 5000, lambda rank: (rank + 1) % 3)

@@ -1,7 +1,8 @@
 """What a recovery policy is told, and what it may ask for.
 
 A policy serves one life of one QP. It does no I/O and has no clock: `now` is given to it, in
-nanoseconds. Its PSNs count on past 2^24, so they compare as plain integers.
+nanoseconds, and stands still while the QP's commands wait behind others. Its PSNs count on past
+2^24, so they compare as plain integers.
 """
 
 from collections.abc import Callable, Sequence

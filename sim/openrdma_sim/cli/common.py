@@ -1,5 +1,6 @@
 """Options and conventions that the commands share."""
 
+import math
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from enum import StrEnum
@@ -40,6 +41,10 @@ BackendOption = Annotated[
     ),
 ]
 Waves = Annotated[bool, typer.Option("--waves", help="Write a waveform, for `waves` and `follow`.")]
+Window = Annotated[
+    str | None,
+    typer.Option(metavar="FROM:TO", help="As --waves, but only for these microseconds of the run."),
+]
 Lockstep = Annotated[
     bool, typer.Option("--lockstep", help="Hold the RTL to the model, byte for byte.")
 ]
@@ -87,3 +92,16 @@ def exit_on_faults(faults: list[str], advice: str | None = None) -> None:
         if advice:
             errors.print(advice)
         raise typer.Exit(FOUND_FAULT)
+
+
+def parse_window(text: str | None) -> tuple[float, float] | None:
+    if text is None:
+        return None
+    try:
+        first, last = (part.strip().removesuffix("us") for part in text.split(":"))
+        start, end = float(first or 0), float(last or math.inf)
+    except ValueError:
+        raise InputError(f'--window: "{text}" is not FROM:TO in microseconds, like 10:25') from None
+    if not 0 <= start < end:
+        raise InputError(f'--window: in "{text}", FROM must be at least 0, and less than TO')
+    return start, end

@@ -1,6 +1,5 @@
 """`openrdma sim`."""
 
-import math
 import shlex
 from pathlib import Path
 from typing import Annotated, Any
@@ -9,7 +8,7 @@ import typer
 from rich.table import Table
 
 from .. import scenario as scenarios
-from ..inputs import InputError, read_toml
+from ..inputs import read_toml
 from ..ports import Board
 from ..waves.journal import FST_NAME
 from ..waves.times import instant
@@ -21,10 +20,12 @@ from .common import (
     Out,
     Sets,
     Waves,
+    Window,
     check_rtl_options,
     console,
     errors,
     exit_on_faults,
+    parse_window,
     progress_bar,
     usage_errors,
 )
@@ -41,12 +42,7 @@ def sim(
     backend: BackendOption = BackendName.COCOTB,
     sets: Sets = None,
     waves: Waves = False,
-    window: Annotated[
-        str | None,
-        typer.Option(
-            metavar="FROM:TO", help="As --waves, but only for these microseconds of the run."
-        ),
-    ] = None,
+    window: Window = None,
     lockstep: Lockstep = False,
     out: Out = Path("out"),
     list_built_in: Annotated[
@@ -60,7 +56,7 @@ def sim(
         return
     with usage_errors():
         loaded = scenarios.load(scenario, sets or [])
-        window_us = None if window is None else _parse_window(window)
+        window_us = parse_window(window)
         waves = waves or window is not None
         check_rtl_options(backend, waves, lockstep)
         for note in loaded.notes:
@@ -87,17 +83,6 @@ def sim(
         cycle_ps = Board(loaded.document.nic.clock_mhz).cycle_ps
         advice = _where_to_look(results, cycle_ps, window_us, traced)
     exit_on_faults(results["errors"], advice)
-
-
-def _parse_window(text: str) -> tuple[float, float]:
-    try:
-        first, last = (part.strip().removesuffix("us") for part in text.split(":"))
-        start, end = float(first or 0), float(last or math.inf)
-    except ValueError:
-        raise InputError(f'--window: "{text}" is not FROM:TO in microseconds, like 10:25') from None
-    if not 0 <= start < end:
-        raise InputError(f'--window: in "{text}", FROM must be at least 0, and less than TO')
-    return start, end
 
 
 def _where_to_look(

@@ -10,15 +10,18 @@ from ..regression import lines, seeds
 from ..regression.points import ALL_POINTS
 from ..regression.soak import Goal, Soak
 from ..tools.toolchain import cores
+from ..waves.journal import FST_NAME
 from .common import (
     BackendName,
     BackendOption,
     Out,
     Sets,
     Waves,
+    Window,
     check_rtl_options,
     console,
     exit_on_faults,
+    parse_window,
     usage_errors,
 )
 
@@ -37,18 +40,20 @@ def seed(
     sets: Sets = None,
     lockstep: Annotated[bool, typer.Option(help="Hold the RTL to the model.")] = True,
     waves: Waves = False,
-    from_us: Annotated[float, typer.Option(min=0, max=1e9, help="When the waves start.")] = 0,
+    window: Window = None,
     out: Out = Path("out"),
     show: Annotated[bool, typer.Option("--show", help="Print the plan; do not run it.")] = False,
 ) -> None:
     """Run one seed of the constrained-random regression."""
     job = seeds.Job(number, us, lockstep, backend.value, tuple(sets or ()))
     with usage_errors():
+        window_us = parse_window(window)
+        waves = waves or window is not None
         check_rtl_options(backend, waves, False)
         if show:
             return pprint(job.plan())
-        outcome = seeds.run(job, out / "waves.fst" if waves else None, from_us)
-    if waves:
+        outcome = seeds.run(job, out / FST_NAME if waves else None, window_us)
+    if waves and (out / FST_NAME).exists():
         console.print(f"To open the waves: openrdma waves {out}")
     _report(outcome)
     exit_on_faults([outcome.failure] if outcome.error else [])

@@ -1,6 +1,5 @@
 """One seed from start to end, as a record that says how to run it again."""
 
-import math
 import time
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -44,7 +43,8 @@ class Job:
         words += ["--backend", self.backend] * (self.backend != "native")
         if self.backend != "model":
             words += ["--no-lockstep"] * (not self.lockstep)
-            words += ["--waves", "--from-us", str(max(0, failed_at // US - _WAVES_BEFORE_US))]
+            start = failed_at // US - _WAVES_BEFORE_US
+            words += ["--window", f"{start}:"] if start > 0 else ["--waves"]
         return join(words)
 
 
@@ -55,6 +55,7 @@ class Outcome:
     tally: Tally = field(default_factory=Tally)
     error: str | None = None
     failed_at: int = 0
+    """From the end of setting up."""
     cpu_s: float = 0
 
     @property
@@ -63,23 +64,22 @@ class Outcome:
         return f"seed {self.job.seed}: {self.error}\nTo see it again: {again}"
 
 
-def run(job: Job, waves: Path | None = None, from_us: float = 0) -> Outcome:
+def run(
+    job: Job, waves: Path | None = None, window_us: tuple[float, float] | None = None
+) -> Outcome:
     """A run whose receive buffer overflows is repeated under the checkers alone."""
     began = time.process_time()
     job = replace(job, lockstep=job.lockstep and job.backend != "model")
     try:
-        outcome = _attempt(job, waves, from_us)
+        outcome = _attempt(job, waves, window_us)
     except Unsupported:
-        outcome = _attempt(replace(job, lockstep=False), waves, from_us)
+        outcome = _attempt(replace(job, lockstep=False), waves, window_us)
     outcome.cpu_s = round(time.process_time() - began, 2)
     return outcome
 
 
-def _attempt(job: Job, waves: Path | None, from_us: float) -> Outcome:
-    plan, cluster = job.plan(), None
-    recording = Recording(waves, (from_us, math.inf)) if waves else None
-    if recording:
-        recording.begin(0)
+def _attempt(job: Job, waves: Path | None, window_us: tuple[float, float] | None) -> Outcome:
+    plan, trial = job.plan(), None
     try:
         with Cluster(
             job.backend,
@@ -91,14 +91,15 @@ def _attempt(job: Job, waves: Path | None, from_us: float) -> Outcome:
             seed=plan.seed,
             driver=plan.driver,
             lockstep=job.lockstep,
-            waves=recording,
+            waves=Recording(waves, window_us) if waves else None,
         ) as cluster:
-            return Outcome(job, Trial(cluster, plan).run())
+            trial = Trial(cluster, plan)
+            return Outcome(job, trial.run())
     except (Unsupported, ToolError, OSError):
         raise
     except Exception as error:
         if job.sets and isinstance(error, CapacityError):
             raise InputError(f"--set nic.{error.setting}: {error}") from None
         # A crash of the driver or of a checker is as much a finding as a broken promise.
-        when = (cluster.failed_at or cluster.kernel.now) if cluster else 0
+        when = trial.failed_at if trial else 0
         return Outcome(job, error=f"{type(error).__name__}: {error}", failed_at=when)

@@ -45,11 +45,20 @@ class Trial:
         self._cluster, self._plan = cluster, plan
         self._rng, self._hits = Random(f"trial {plan.seed}"), set(points.plan_points(plan))
         self._receivers: dict[tuple[int, int], Lane] = {}
+        self._began: int | None = None
+
+    @property
+    def failed_at(self) -> int:
+        """From the end of setting up, or 0 if that never came."""
+        time = self._cluster.failed_at or self._cluster.kernel.now
+        return 0 if self._began is None else time - self._began
 
     def run(self) -> Tally:
         cluster, plan = self._cluster, self._plan
         lanes = self._set_up()
-        began = cluster.kernel.now
+        began = self._began = cluster.kernel.now
+        if cluster.recording:
+            cluster.recording.begin(began)
         for fault in plan.faults:
             cluster.add_fault(fault)
         producers = [lane.start(began + round(plan.us * US)) for lane in lanes]

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from ..capture import dissector
+from ..capture.appender import Appender
 from ..capture.writer import PcapWriter
 from ..cluster import Cluster
 from ..cluster.node import FrameTap
@@ -57,22 +58,9 @@ class Output(ExitStack):
         return lambda time, port, frame: writer.write(max(time - origin, 0) // NS, frame)
 
     def appender(self, name: str) -> Callable[[bytes], None]:
-        """Holds no file open, because there can be thousands."""
-        path, pending = self.folder / name, bytearray()
-        path.write_bytes(b"")
-
-        def flush() -> None:
-            with path.open("ab") as file:
-                file.write(pending)
-            pending.clear()
-
-        def append(data: bytes) -> None:
-            pending.extend(data)
-            if len(pending) >= 1 << 16:
-                flush()
-
-        self.callback(flush)
-        return append
+        file = Appender(self.folder / name)
+        self.callback(file.flush)
+        return file.append
 
     def results(self, results: dict[str, Any]) -> None:
         (self.folder / "results.json").write_text(json.dumps(results, indent=1) + "\n")

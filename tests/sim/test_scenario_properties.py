@@ -1,32 +1,16 @@
-"""Properties of the scenario and capture readers, their limits, and the memory that a run takes."""
+"""Properties of the scenario reader, and its limits."""
 
-import gzip
 import json
-import tracemalloc
 
 import pytest
-from hypothesis import HealthCheck, given, settings
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from openrdma_sim.capture.reader import CaptureError, read
 from openrdma_sim.scenario import InputError, built_ins, load, run
 from openrdma_sim.scenario.schema import Document, Flow, Host, NicSettings
 from openrdma_sim.world.settings import FabricSettings, Fault
 
-from .test_captures import frames_of, pcap, pcapng, with_fcs
-
-many = settings(
-    max_examples=150,
-    deadline=None,
-    derandomize=True,
-    database=None,
-    suppress_health_check=list(HealthCheck),
-)
-
-
-def saved(folder, data):
-    (folder / "file").write_bytes(data)
-    return folder / "file"
+from .properties import damaged, many, peak_bytes, saved
 
 
 def spellings(size):
@@ -106,21 +90,6 @@ def test_any_value_of_any_key_loads_or_is_refused_in_one_message(tmp_path, chose
     loads_or_is_refused(saved(tmp_path, text.encode()), [] if in_file else sets)
 
 
-def damaged(originals):
-    """One of these, with some runs of bytes replaced by others of any length."""
-
-    def edit(data, edits):
-        for place, cut, inserted in edits:
-            at = place % (len(data) + 1)
-            data = data[:at] + inserted + data[at + cut :]
-        return data
-
-    overwrite = st.binary(min_size=1, max_size=4).map(lambda new: (len(new), new))
-    splice = st.tuples(st.integers(0, 9), st.binary(max_size=9))
-    one = st.builds(lambda at, it: (at, *it), st.integers(0, 999), overwrite | splice)
-    return st.builds(edit, originals, st.lists(one, min_size=1, max_size=3))
-
-
 @many
 @given(damaged(st.sampled_from([path.read_bytes() for path in built_ins().values()])))
 def test_a_damaged_scenario_loads_or_is_refused_in_one_message(tmp_path, data):
@@ -131,15 +100,6 @@ def test_a_damaged_scenario_loads_or_is_refused_in_one_message(tmp_path, data):
 @given(st.text("flowfabric.[]=01²-\"'\n ", max_size=16))
 def test_any_override_is_taken_or_refused_in_one_message(tmp_path, setting):
     loads_or_is_refused(saved(tmp_path, b"flow.bytes = 1"), [f"flow.{setting}"])
-
-
-def peak_bytes(action):
-    tracemalloc.start()
-    try:
-        action()
-        return tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
 
 
 @pytest.mark.parametrize(
@@ -168,75 +128,3 @@ def test_a_limit_is_exact_and_refused_before_anything_is_made(tmp_path, at_limit
 def test_a_scenario_without_an_end_is_refused():
     with pytest.raises(InputError, match="over 8 MiB"):
         load("/dev/zero")
-
-
-@pytest.mark.slow
-def test_memory_does_not_grow_with_the_length_of_a_run():
-    """The least in use early and late in a run, which leaves out what is on its way."""
-    sets = ["flow.bytes=1MiB", "flow.mtu=256", "flow.message=1KiB", "flow.mpr=1"]
-    scenario, quarters = load("lossy", sets), [[] for _ in range(5)]
-
-    def note(doing, done, total):
-        quarters[4 * done // total].append(tracemalloc.get_traced_memory()[0])
-
-    peak_bytes(lambda: run(scenario, "model", progress=note))
-    packets_between = 2 * (1 << 20) // 4 // 256
-    assert min(quarters[3]) - min(quarters[1]) < 32 * packets_between
-
-
-captures = st.lists(
-    st.tuples(st.integers(0, (1 << 32) * 10**6 - 1), st.binary(min_size=1, max_size=80)), max_size=5
-).map(lambda frames: [(1000 * micros, frame) for micros, frame in frames])
-orders = st.sampled_from("<>")
-
-
-@st.composite
-def files(draw, frames):
-    frames = with_fcs(frames)
-    if draw(st.booleans()):
-        return pcap(frames, draw(orders), draw(st.sampled_from([1, 1000])))
-    cut = draw(st.integers(0, len(frames)))
-    digits = st.sampled_from([6, 7, 9])
-    return b"".join(
-        pcapng(part, draw(orders), draw(digits)) for part in (frames[:cut], frames[cut:])
-    )
-
-
-@many
-@given(captures, st.booleans(), st.data())
-def test_any_capture_is_read_back_in_any_format(tmp_path, frames, zipped, data):
-    file = data.draw(files(frames))
-    assert frames_of(saved(tmp_path, gzip.compress(file) if zipped else file)) == frames
-
-
-def frames_before_any_damage(path):
-    frames = []
-    try:
-        for captured in read(path):
-            frames.append((captured.time_ns, captured.frame))
-    except CaptureError as refusal:
-        assert str(refusal).startswith(f"{path}: ")
-    return frames
-
-
-@many
-@given(captures, st.data())
-def test_a_capture_that_is_cut_off_gives_only_whole_frames(tmp_path, frames, data):
-    file = data.draw(files(frames))
-    found = frames_before_any_damage(saved(tmp_path, file[: data.draw(st.integers(0, len(file)))]))
-    assert found == frames[: len(found)]
-
-
-@settings(many, max_examples=400)
-@given(damaged(captures.flatmap(files) | captures.flatmap(files).map(gzip.compress)))
-def test_a_damaged_capture_is_read_or_refused_in_one_message(tmp_path, data):
-    assert len(frames_before_any_damage(saved(tmp_path, data))) <= 10
-
-
-@pytest.mark.parametrize("make", [pcap, pcapng])
-def test_a_long_capture_is_read_in_little_memory(tmp_path, make):
-    empty, one = make([]), make([(0, bytes(9000))])
-    path = saved(tmp_path, gzip.compress(empty + one[len(empty) :] * 2000, 1))
-    numbers = []
-    assert peak_bytes(lambda: numbers.append(max(it.number for it in read(path)))) < 1 << 20
-    assert numbers == [2000]

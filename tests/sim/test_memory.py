@@ -1,0 +1,30 @@
+"""Beyond its buffers, a run takes no more memory as it goes on."""
+
+import tracemalloc
+
+import pytest
+
+from openrdma_sim.capture import appender
+from openrdma_sim.report import recorder
+from openrdma_sim.scenario import load, run
+
+from .properties import peak_bytes
+
+PUTS = 4096
+
+
+@pytest.mark.slow
+def test_memory_does_not_grow_with_the_length_of_a_run(tmp_path, monkeypatch):
+    """The least in use early and late in a run, which leaves out what is on its way."""
+    monkeypatch.setattr(recorder, "MAX_WRITES", 500)
+    monkeypatch.setattr(appender, "BATCH_BYTES", 1024)
+    sets = [f"flow.bytes={64 * PUTS}", "flow.message=64", "flow.mpr=1"]
+    scenario, quarters = load("lossy", sets), [[] for _ in range(5)]
+
+    def note(doing, done, total):
+        quarters[4 * done // total].append(tracemalloc.get_traced_memory()[0])
+
+    peak_bytes(lambda: run(scenario, "model", tmp_path, progress=note))
+    # The counts of flag latencies are still filling up. To keep a put's row would take 32 or more.
+    puts_between = PUTS // 2
+    assert min(quarters[3]) - min(quarters[1]) < 24 * puts_between
