@@ -3,14 +3,13 @@
 from dataclasses import dataclass
 
 from .abi.tables import CONTEXT
-from .abi.token import DOORBELL_WINDOW, PUT_TOKEN
+from .abi.token import DOORBELL_WINDOW, INDICES
 from .allocator import Slots
 from .control import Control
 from .errors import ArgumentError, check_aligned, check_bits, check_range
 from .memory import PAGE_BYTES, ProtectionDomain, Region
 
 CONTEXTS_PER_PAGE = PAGE_BYTES // DOORBELL_WINDOW
-INDICES = 1 << PUT_TOKEN.spans["source"][1]
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from .abi import token
 from .abi.causes import Cause
-from .abi.token import DOORBELL_WINDOW, MAX_MESSAGE, PUT_TOKEN, STATUS_LINE, Op
+from .abi.token import DOORBELL_WINDOW, MAX_MESSAGE, MAX_UNITS, PUT_TOKEN, STATUS_LINE, Op
 from .contexts import CONTEXTS_PER_PAGE, Binding
 from .control import DEFAULT_TIMEOUT_NS, WORD_MASK
 from .errors import ArgumentError, QpError, check_bits, check_range
@@ -17,7 +17,6 @@ from .resources import Resources
 if TYPE_CHECKING:
     from .qp import QueuePair
 
-MAX_UNITS = (1 << PUT_TOKEN.spans["length"][1]) - 1
 _BULK_UNIT = 4096
 
 

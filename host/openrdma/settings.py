@@ -12,6 +12,7 @@ from .errors import ArgumentError, check_bits, check_power_of_two, check_range
 
 MAX_MPR = 32
 MAX_WIMM = 1024
+MAX_RTT_NS = TICK_NS * ((1 << NSCC_BASE_RTT.bits) - 1)
 RETRY_FOREVER = 25
 
 
@@ -45,8 +46,7 @@ class Settings:
         ip_addresses(self.ipv4, self.ipv6)
         if not 0 < self.link_gbps < math.inf:
             raise ArgumentError(f"link_gbps must be above 0, not {self.link_gbps}")
-        longest_rtt = TICK_NS * ((1 << NSCC_BASE_RTT.bits) - 1)
-        check_range("base_rtt_ns", self.base_rtt_ns, TICK_NS, longest_rtt)
+        check_range("base_rtt_ns", self.base_rtt_ns, TICK_NS, MAX_RTT_NS)
         check_range("cpu_latency_ns", self.cpu_latency_ns, 0, 10**9)
         check_bits("sack_bytes", self.sack_bytes, SACK_BYTES.bits)
         check_range("hole_age_ns", self.hole_age_ns, TICK_NS, TICK_NS * ((1 << HOLE_AGE.bits) - 1))

@@ -17,6 +17,10 @@ WIRE_OVERHEAD = 24
 """Bytes of FCS, preamble and gap that each frame also takes on a link."""
 
 
+def wire_time(size: int, gbps: float) -> int:
+    return round((size + WIRE_OVERHEAD) * 8000 / gbps)
+
+
 @dataclass(frozen=True)
 class Board:
     """What surrounds the core: its clock, and a MAC with a store-and-forward queue on each port."""

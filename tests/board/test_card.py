@@ -17,7 +17,7 @@ from openrdma.abi import card, registers, token
 from openrdma.abi.config import NicConfig
 from openrdma.abi.records import AxiId
 from openrdma_sim.backends.shell import ShellBackend
-from openrdma_sim.backends.shell.bridge import READ_TAGS
+from openrdma_sim.bench.card import READ_TAGS
 from openrdma_sim.bench.limits import lasting, limit
 from openrdma_sim.bench.load import KIB, Load
 from openrdma_sim.bench.stream import measure

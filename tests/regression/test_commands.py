@@ -8,6 +8,7 @@ from typer.testing import CliRunner
 
 from openrdma.abi.causes import Cause
 from openrdma.abi.records import AxiId
+from openrdma.errors import DriverTimeoutError
 from openrdma_sim.checkers import Checkers
 from openrdma_sim.cli.verify import app
 from openrdma_sim.model.qp import Qp
@@ -15,6 +16,7 @@ from openrdma_sim.model.timed.dma import Dma
 from openrdma_sim.regression import lines
 from openrdma_sim.regression.constraints import draw
 from openrdma_sim.regression.seeds import Job, run
+from openrdma_sim.regression.trial import Trial
 
 SMALL = next(
     seed
@@ -72,6 +74,14 @@ def test_a_failure_prints_a_command_that_repeats_it(monkeypatch):
     assert verify(*shlex.split(command)[2:], status=1).startswith(failure)
 
 
+def test_a_nic_that_keeps_the_driver_waiting_is_a_failure_and_not_bad_input(monkeypatch):
+    def hang(trial):
+        raise DriverTimeoutError("waited for the NIC")
+
+    monkeypatch.setattr(Trial, "run", hang)
+    assert "To see it again" in verify("seed", SMALL, *ON_MODEL, status=1)
+
+
 def test_the_command_for_a_failure_on_the_rtl_writes_waves_from_just_before_it():
     command = Job(7, 1000, lockstep=False).command(failed_at=500_000_000)
     assert command == "openrdma verify seed 7 --us 1000 --no-lockstep --window 470:"
@@ -83,6 +93,8 @@ def test_a_seed_writes_waves(tmp_path):
     sets = "--set", "nic.ports=1"
     verify("seed", SMALL, "--us", 2, *sets, "--window", "1:", "--out", tmp_path)
     assert (tmp_path / "waves.fst").stat().st_size and (tmp_path / "waves.gtkw").exists()
+    late = verify("seed", SMALL, "--us", 2, *sets, "--window", "9000:", "--out", tmp_path)
+    assert "no waveform" in late
 
 
 def test_a_soak_goes_on_where_it_stopped_and_counts_only_its_own_rtl(tmp_path):
@@ -91,11 +103,13 @@ def test_a_soak_goes_on_where_it_stopped_and_counts_only_its_own_rtl(tmp_path):
     assert "Run it again" in verify(*soak, "--minutes", 0) and not log.exists()
     assert "The soak is complete" in verify(*soak, "--seeds", 2)
     first, second = map(json.loads, log.read_text().splitlines())
-    spoilt = [first | {"rtl": "older"}, second, second | {"seed": 9, "ok": False, "failure": ""}]
+    failed = {"seed": 9, "ok": False, "failure": "", "us": 7}
+    spoilt = [first | {"rtl": "older"}, second, second | failed]
     log.write_text("".join(json.dumps(line) + "\n" for line in spoilt))
     output = verify(*soak, "--seeds", 3)
     found = [json.loads(line) for line in log.read_text().splitlines()]
-    assert [line["seed"] for line in found[3:]] == [9, 1] and "1 lines of" in output
+    assert [(line["seed"], line["us"]) for line in found[3:]] == [(9, 7), (1, 5)]
+    assert "1 lines of" in output
     assert f"3 seeds passed: {sum(line['packets'] for line in (second, *found[3:])):,}" in output
 
 
@@ -111,6 +125,7 @@ def test_bad_input_exits_2(tmp_path):
     assert "line 1 is not" in verify("soak", "--log", tmp_path / "log", *ON_MODEL, status=2)
     assert "nic.qps" in verify("seed", 1, "--set", "nic.qps=3", status=2)
     assert "nic.contexts" in verify("seed", 1, "--set", "nic.contexts=16", *ON_MODEL, status=2)
+    assert "picks the clock" in verify("seed", 1, "--set", "nic.clock_mhz=400", status=2)
     assert "no counts" in verify("coverage", tmp_path, status=2)
     verify("seed", 1, "--waves", *ON_MODEL, status=2)
 

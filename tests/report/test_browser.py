@@ -8,7 +8,7 @@ import pytest
 from playwright.sync_api import expect
 
 from openrdma_sim.capture import reader
-from openrdma_sim.report import render
+from openrdma_sim.report import recorder, render
 from openrdma_sim.report.trace import NOT_ARRIVED, FlowTrace, Kind, Trace
 from openrdma_sim.scenario import load, run
 from openrdma_sim.world.frames import peek
@@ -114,6 +114,16 @@ def test_a_psn_that_is_not_there_is_said_so(visit, demo, text, answer):
     page = visit(demo[0], "#flow=length")
     find(page, text)
     expect(page.locator("#story")).to_contain_text(answer)
+
+
+def test_a_full_report_claims_nothing_about_what_it_left_out(visit, demo, tmp_path, monkeypatch):
+    monkeypatch.setattr(recorder, "MAX_WRITES", demo[1] + 1)
+    run(load("demo"), "native", tmp_path)
+    page = visit(tmp_path)
+    expect(page.locator("#extent")).to_contain_text("The charts hold the first")
+    expect(page.locator("#losses")).to_contain_text("not recorded")
+    find(page, str(demo[1] + 1))
+    expect(page.locator("#story")).to_contain_text("before the charts end")
 
 
 def test_zooming_panning_and_pointing(visit, demo):

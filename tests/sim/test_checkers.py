@@ -217,7 +217,7 @@ def test_a_refused_token_that_one_side_never_hears_of(pair, deaf, detail):
     pair.breaks(Promise.NO_SILENT_FAILURE, detail, BAD_TOKEN)
 
 
-@pytest.mark.parametrize("other_qp", [None, "stopped", "stopping", "created"])
+@pytest.mark.parametrize("other_qp", [None, "stopped", "stopping", "unconnected", "created"])
 def test_ignoring_a_failed_read(pair, other_qp):
     """Another QP is no excuse: not one that read the same source long ago, nor one that is busy."""
     if other_qp == "stopped":
@@ -226,6 +226,8 @@ def test_ignoring_a_failed_read(pair, other_qp):
         pair.cluster.flush()
         pair.a.gpu.store(doorbell, bytes(8))
         pair.cluster.run_for(120)
+    elif other_qp == "unconnected":
+        pair.a.create_qp(QpAttributes()).context(pair.source, pair.target)
     elif other_qp == "stopping":
         pair.a.gpu.store(Pair(pair.cluster).doorbell, bytes(8))
     pair.a.memory.poison(pair.source)

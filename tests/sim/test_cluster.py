@@ -1,5 +1,7 @@
 """The driver's slower paths, which the world must carry and the checkers must let pass."""
 
+from unittest.mock import Mock
+
 import pytest
 
 from openrdma.abi import token
@@ -76,3 +78,10 @@ def test_qps_and_memory_are_released_under_traffic_and_their_entries_reused(clus
     source, target = a.buffer(DATA[::-1]), b.buffer(len(DATA))
     cluster.run(start(cluster, cluster.connect(a, b)[0], source, target))
     assert target.read() == DATA[::-1]
+
+
+def test_a_failure_of_the_last_check_is_timed_then_and_not_at_an_earlier_stop():
+    with pytest.raises(AssertionError, match="owed"), Cluster() as cluster:
+        cluster.nodes[0].checkers.failure.first_stop = 1
+        cluster.kernel.backends[0].finish = Mock(side_effect=AssertionError("owed"))
+    assert cluster.failed_at == cluster.kernel.now > 1

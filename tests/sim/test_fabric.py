@@ -7,12 +7,12 @@ from scapy.layers.inet import IP, UDP
 from scapy.layers.inet6 import IPv6
 from scapy.layers.l2 import ARP, Ether
 
+from openrdma_sim.ports import wire_time
 from openrdma_sim.world.fabric import Fabric
 from openrdma_sim.world.faults import Outage
 from openrdma_sim.world.frames import peek
 from openrdma_sim.world.kernel import NS, US, Kernel
 from openrdma_sim.world.settings import FabricSettings, Fault
-from openrdma_sim.world.switch import wire_time
 
 QPN = 7
 

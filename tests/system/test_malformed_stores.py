@@ -7,9 +7,9 @@ from hypothesis import strategies as st
 from openrdma.abi import registers, tables, token
 from openrdma.abi.config import NicConfig
 from openrdma.abi.records import PACKET, PacketKind
+from openrdma.abi.tables import table_sizes
 from openrdma.verbs import Cause
 from openrdma_sim.model.registers import BadAccess, RegisterFile
-from openrdma_sim.model.tables import table_sizes
 
 from .flows import Flow, pause_cpus
 

@@ -30,4 +30,5 @@ def test_flags_land_in_the_order_of_their_arrival_at_the_doorbell():
     qp.stored(20, arrival=80)
     qp.landed(200, packet=0)
     qp.landed(300, packet=1)
+    qp.landed(400, packet=2)  # A faulty NIC's, which no token asked for.
     assert landed == [(200, 0, 180), (300, 1, 290)]

@@ -6,6 +6,7 @@ multiple of that size.
 
 from enum import IntEnum
 
+from .config import NicConfig
 from .layout import Field, Layout
 
 PAGE_BITS = 12
@@ -185,3 +186,17 @@ def table_id(table: Layout) -> int:
 def fold(entropy: int) -> int:
     """The XOR of an entropy value's bytes."""
     return (entropy ^ entropy >> 8 ^ entropy >> 16 ^ entropy >> 24) & 0xFF
+
+
+def table_sizes(config: NicConfig) -> dict[Layout, int]:
+    window_words = config.window_packets // WINDOW_WORD
+    return {
+        **dict.fromkeys((QP, QP_PATH, QP_START, QP_STOP), config.qps),
+        **dict.fromkeys((EV, EV_INDEX), EV_LIST * config.ev_lists),
+        CONTEXT: config.contexts,
+        REGION: config.regions,
+        PAGE: config.pages,
+        HEALTH: EV_LIST // HEALTH_WORD * config.profiles,
+        WINDOW: window_words,
+        SCOREBOARD: window_words,
+    }

@@ -27,6 +27,10 @@ PUT_TOKEN = Layout(
     Field("op", 2),
 )
 
+INDICES = 1 << PUT_TOKEN.spans["source"][1]
+"""The sources, destinations or flags that a token can name."""
+MAX_UNITS = (1 << PUT_TOKEN.spans["length"][1]) - 1
+
 SIGNAL_TOKEN = Layout(
     "signal_token",
     "A SIGNAL.",

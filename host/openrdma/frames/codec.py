@@ -5,11 +5,10 @@ from dataclasses import dataclass
 
 from ..abi import wire
 from ..abi.layout import Header
-from ..abi.wire import ETHERNET, HOP_LIMIT, ICRC_BYTES, IPV4, IPV6, SRH, UDP, Protocol
+from ..abi.wire import ETHERNET, HOP_LIMIT, ICRC_BYTES, IPV4, IPV6, MIN_FRAME, SRH, UDP, Protocol
 
 ETHERTYPES = {4: wire.ETHERTYPE_IPV4, 6: wire.ETHERTYPE_IPV6}
 _VLAN_TAG = 4
-_SHORTEST_FRAME = 60
 # The bits that a switch may change, which the iCRC takes as ones.
 _VARIANT_FIELDS = {
     IPV4: ("dscp", "ecn", "ttl", "checksum"),
@@ -62,7 +61,7 @@ def split(header: Header, data: bytes) -> tuple[dict[str, int], bytes]:
 
 def encode_frame(source_mac: int, link: Link, ethertype: int, payload: bytes) -> bytes:
     header = ETHERNET.encode(dst=link.mac, src=source_mac, ethertype=ethertype)
-    return (header[:-2] + link.tag + header[-2:] + payload).ljust(_SHORTEST_FRAME, b"\0")
+    return (header[:-2] + link.tag + header[-2:] + payload).ljust(MIN_FRAME, b"\0")
 
 
 def decode_frame(port: int, frame: bytes) -> tuple[Link, int, bytes]:

@@ -4,13 +4,12 @@ from math import lcm
 
 from ..abi.causes import Cause
 from ..abi.layout import Field, Layout, reserved
-from ..abi.token import MAX_MESSAGE, STATUS_LINE
-from ..contexts import INDICES, Binding
+from ..abi.token import INDICES, MAX_MESSAGE, MAX_UNITS, STATUS_LINE
+from ..contexts import Binding
 from ..control import DEFAULT_TIMEOUT_NS
 from ..driver import Driver
 from ..errors import check_aligned, check_range
 from ..memory import ProtectionDomain
-from ..posting import MAX_UNITS
 from ..qp import Context
 from ..settings import QpAttributes
 from .memory import Gpu, GpuBuffer

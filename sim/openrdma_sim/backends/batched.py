@@ -20,7 +20,7 @@ class BusError(Exception):
 
     def __init__(self, node: int, time: int, cycle: int, rule: str) -> None:
         super().__init__(f"node {node}, cycle {cycle}: {rule}")
-        self.node, self.time, self.cycle, self.rule = node, time, cycle, rule
+        self.node, self.time, self.cycle = node, time, cycle
 
 
 class BusCycles(NamedTuple):

@@ -9,15 +9,16 @@ from .rates import SMALL, lossy, packet_row
 from .rows import Effort, Row, Source
 from .stream import measure, open_cluster
 
-_READ_TAGS = 32
+READ_TAGS = 32
+"""The reads that a PCIe endpoint may have outstanding."""
 _LOSS = 0.01
 
 
 def few_reads(effort: Effort) -> list[Row]:
     """8-byte puts when PCIe allows only 32 reads outstanding."""
-    load = replace(SMALL, read_tags=_READ_TAGS)
-    what = f"8 B puts, {_READ_TAGS} reads outstanding"
-    return [packet_row(f"small/{_READ_TAGS}-reads", what, load, effort)]
+    load = replace(SMALL, read_tags=READ_TAGS)
+    what = f"8 B puts, {READ_TAGS} reads outstanding"
+    return [packet_row(f"small/{READ_TAGS}-reads", what, load, effort)]
 
 
 def _polling(load: Load) -> tuple[float, int]:

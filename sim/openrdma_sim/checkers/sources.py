@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from openrdma.abi.tables import CONTEXT
+from openrdma.abi.tables import CONTEXT, QpState
 
 from ..world.memory import FRAME
 from .tables import Tables
@@ -31,7 +31,8 @@ class Sources:
 
     def readers(self, address: int, size: int) -> set[int]:
         keys, contexts = self.keys(address, size), self._tables.entries[CONTEXT].values()
-        return {it["qp"] for it in contexts if it["valid"] and it["lkey"] in keys}
+        sending = {n for n, qp in self._tables.qps.items() if qp["state"] == QpState.RTS}
+        return sending & {it["qp"] for it in contexts if it["valid"] and it["lkey"] in keys}
 
     def _map(self) -> None:
         self._mapping_version, self._parts = self._tables.mapping_version, {}

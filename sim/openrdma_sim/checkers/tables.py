@@ -8,9 +8,7 @@ from openrdma.abi.config import NicConfig
 from openrdma.abi.layout import Layout
 from openrdma.abi.records import PACKET
 from openrdma.abi.registers import COMMAND, FENCE, TABLE_DATA, TABLE_MORE, TABLE_WRITE, Register
-from openrdma.abi.tables import CONTEXT, HEALTH, PAGE, QP, QP_PATH, QP_START, REGION
-
-from ..model.tables import table_sizes
+from openrdma.abi.tables import CONTEXT, HEALTH, PAGE, QP, QP_PATH, QP_START, REGION, table_sizes
 
 Entry = dict[str, int]
 

@@ -9,12 +9,11 @@ import typer
 from rich import box
 from rich.table import Table
 
-from ..backends.batched import BusError
 from ..bench import record, table
 from ..bench.catalog import BENCHES, CHECKED, GROUPS, resolve
 from ..bench.rows import Effort, Row
+from ..cluster.errors import FAULTS
 from ..inputs import InputError
-from ..world.kernel import SimulationFault
 from .common import BackendName, BackendOption, console, errors, exit_on_faults, usage_errors
 
 _COLUMNS = ("Row", "Result", "Limit", "Share", "Must", "Goal", "Verdict")
@@ -75,7 +74,7 @@ def _run(chosen: list[str], effort: Effort) -> tuple[list[Row], list[str]]:
         errors.print(f"Measuring {name}", style="dim")
         try:
             rows += BENCHES[name](effort)
-        except (SimulationFault, BusError) as fault:
+        except FAULTS as fault:
             faults.append(f"{name}: {fault}")
     return rows, faults
 

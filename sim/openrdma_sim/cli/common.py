@@ -13,7 +13,8 @@ from rich.console import Console
 
 from ..capture.reader import CaptureError
 from ..inputs import InputError
-from ..scenario.runner import Progress
+from ..tools import progress
+from ..tools.progress import RunProgress
 from ..tools.toolchain import ToolError
 from ..waves.fst import WavesError
 
@@ -21,7 +22,7 @@ FOUND_FAULT = 1
 BAD_INPUT = 2
 
 console = Console(highlight=False, markup=False, soft_wrap=True)
-errors = Console(stderr=True, highlight=False, markup=False, soft_wrap=True)
+errors = progress.console
 
 
 class BackendName(StrEnum):
@@ -64,7 +65,7 @@ def usage_errors() -> Iterator[None]:
 
 
 @contextmanager
-def progress_bar() -> Iterator[Progress]:
+def progress_bar() -> Iterator[RunProgress]:
     """The bar starts with its first update, after any build has shown its own."""
     columns = (*bars.Progress.get_default_columns(), bars.TimeElapsedColumn())
     bar = bars.Progress(*columns, console=errors, transient=True, disable=not errors.is_terminal)
@@ -105,3 +106,7 @@ def parse_window(text: str | None) -> tuple[float, float] | None:
     if not 0 <= start < end:
         raise InputError(f'--window: in "{text}", FROM must be at least 0, and less than TO')
     return start, end
+
+
+def note_empty_window(window: str | None) -> None:
+    errors.print(f"note: the run ended before --window {window} began, so it has no waveform")

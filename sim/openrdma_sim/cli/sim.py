@@ -25,6 +25,7 @@ from .common import (
     console,
     errors,
     exit_on_faults,
+    note_empty_window,
     parse_window,
     progress_bar,
     usage_errors,
@@ -77,7 +78,7 @@ def sim(
         folder = shlex.quote(str(out))
         console.print(f"Next: `openrdma follow {folder}` and `openrdma waves {folder}`")
     elif waves:
-        errors.print(f"note: the run ended before --window {window} began, so it has no waveform")
+        note_empty_window(window)
     advice = None
     if backend != BackendName.MODEL and results.get("failed_at_ns") is not None:
         cycle_ps = Board(loaded.document.nic.clock_mhz).cycle_ps

@@ -21,6 +21,7 @@ from .common import (
     check_rtl_options,
     console,
     exit_on_faults,
+    note_empty_window,
     parse_window,
     usage_errors,
 )
@@ -55,6 +56,8 @@ def seed(
         outcome = seeds.run(job, out / FST_NAME if waves else None, window_us)
     if waves and (out / FST_NAME).exists():
         console.print(f"To open the waves: openrdma waves {out}")
+    elif waves:
+        note_empty_window(window)
     _report(outcome)
     exit_on_faults([outcome.failure] if outcome.error else [])
 

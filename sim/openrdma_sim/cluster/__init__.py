@@ -12,14 +12,13 @@ from openrdma.recovery.policy import PolicyFactory
 from openrdma.verbs import Paths, QpAttributes, Settings, usid_address
 
 from ..checkers import watchdog
-from ..ports import Board
+from ..ports import Board, wire_time
 from ..waves.times import instant
 from ..world.fabric import Fabric
 from ..world.faults import Outage
 from ..world.gpu import Thread
 from ..world.kernel import NS, US, Kernel
 from ..world.settings import FabricSettings, Fault, HostSettings
-from ..world.switch import wire_time
 from . import nics
 from .node import Addresses, Endpoint, Node
 from .recording import Recording
@@ -96,9 +95,8 @@ class Cluster:
         if isinstance(error, Exception):
             error.add_note(self.note_failure())
         with self._cleanup:
-            for backend in self.kernel.backends:
-                if kind is None and (finish := getattr(backend, "finish", None)):
-                    finish()
+            if kind is None:
+                self._finish()
 
     @property
     def now_ns(self) -> int:
@@ -196,6 +194,16 @@ class Cluster:
             self.run_for(quiet_us)
             if self._arrived_frames() == before:
                 return
+
+    def _finish(self) -> None:
+        """Lock step's last check: that the NICs owe nothing."""
+        try:
+            for backend in self.kernel.backends:
+                if finish := getattr(backend, "finish", None):
+                    finish()
+        except Exception as error:
+            error.add_note(self.note_failure())
+            raise
 
     def _arrived_frames(self) -> int:
         return sum(hop.stats.frames for hops in self.fabric.last_hops for hop in hops)

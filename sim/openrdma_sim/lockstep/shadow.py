@@ -8,7 +8,7 @@ from openrdma.abi import tables as abi
 from openrdma.abi.causes import Cause
 from openrdma.abi.config import NicConfig
 from openrdma.abi.records import TAIL_PROBE, PacketKind
-from openrdma.abi.registers import Register
+from openrdma.abi.registers import COMMAND_QUEUE, Register
 
 from ..model.codec import Packet
 from ..model.context import Descriptor, messages
@@ -22,7 +22,6 @@ from ..model.registers import Command, TableWrite
 from ..model.responder import NAK_INTERVAL
 from ..model.sprayer import skipped_ev
 from ..model.tables import Entry
-from ..model.timed.sender import COMMAND_QUEUE
 from ..model.timed.timing import TICK_PS, TickClock
 from ..model.translation import payload_reads
 from ..model.work import Completion

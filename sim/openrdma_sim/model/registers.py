@@ -8,10 +8,10 @@ from openrdma.abi import registers as abi
 from openrdma.abi.config import NicConfig
 from openrdma.abi.layout import Layout
 from openrdma.abi.registers import Register
-from openrdma.abi.tables import TABLES
+from openrdma.abi.tables import TABLES, table_sizes
 
 from .serial import MASK_32
-from .tables import Fields, table_sizes
+from .tables import Fields
 
 _WORDS = {
     register.offset + 4 * word: (register, 32 * word)

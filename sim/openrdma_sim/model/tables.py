@@ -44,25 +44,11 @@ class Table(dict[int, Entry]):
         self.write(index, self.layout.pack(**values))
 
 
-def table_sizes(config: NicConfig) -> dict[Layout, int]:
-    window_words = config.window_packets // abi.WINDOW_WORD
-    return {
-        **dict.fromkeys((abi.QP, abi.QP_PATH, abi.QP_START, abi.QP_STOP), config.qps),
-        **dict.fromkeys((abi.EV, abi.EV_INDEX), abi.EV_LIST * config.ev_lists),
-        abi.CONTEXT: config.contexts,
-        abi.REGION: config.regions,
-        abi.PAGE: config.pages,
-        abi.HEALTH: abi.EV_LIST // abi.HEALTH_WORD * config.profiles,
-        abi.WINDOW: window_words,
-        abi.SCOREBOARD: window_words,
-    }
-
-
 class Tables:
     """Slices of shared RAMs are not modelled: each QP has a queue and bitmaps of its own."""
 
     def __init__(self, config: NicConfig) -> None:
-        sizes = table_sizes(config)
+        sizes = abi.table_sizes(config)
         self.stored: dict[Layout, Table] = {}
 
         def table(layout: Layout) -> Table:

@@ -7,9 +7,9 @@ from typing import NamedTuple
 from openrdma.abi import token
 
 from ..cluster.node import Endpoint
-from ..scenario.traffic import Span
 from ..world.gpu import WARP, Steps, Thread
 from ..world.kernel import US, Kernel, SimulationFault
+from ..world.memory import Span
 from .constraints import LanePlan
 from .points import put_points
 
@@ -47,7 +47,7 @@ class Lane:
     ) -> None:
         self.sender, self.receiver = ends
         self.source, self.target, self.flag_words = spans
-        self.bytes = self.flags = 0
+        self.flags = 0
         self._kernel, self._plan, self._rng, self._hits = kernel, plan, rng, hits
         self._data = self.source.read(0, plan.area)
         self._mtu = self.sender.qp.attributes.mtu
@@ -194,7 +194,6 @@ class Lane:
             self._fail(f"at flag value {value}, the byte at {address:#x} is wrong")
         target.buffer.write(target.start + batch.start, bytes(size))
         self._unread -= size
-        self.bytes += size
         self.flags += 1
 
     def _fail(self, detail: str) -> None:

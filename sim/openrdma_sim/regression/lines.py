@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from ..backends.native import COVERAGE_VARIABLE, coverage_folder
 from ..backends.probes import probed
-from ..scenario import InputError
+from ..inputs import InputError
 from ..tools.design import NIC, Design
 
 _MODULE = re.compile(rf"module \\?{NIC}(?:\.(\w+))?")

@@ -9,6 +9,7 @@ from openrdma.abi.config import NicConfig
 from openrdma.verbs import CapacityError
 
 from ..cluster import Cluster
+from ..cluster.errors import FAULTS
 from ..cluster.recording import Recording
 from ..lockstep import Unsupported
 from ..scenario import InputError, nic_settings
@@ -32,6 +33,8 @@ class Job:
 
     @property
     def config(self) -> NicConfig:
+        if any(setting.partition("=")[0].strip() == "nic.clock_mhz" for setting in self.sets):
+            raise InputError("--set nic.clock_mhz: the seed picks the clock")
         return nic_settings(self.sets)[0] if self.sets else build_of(self.seed)
 
     def plan(self) -> Plan:
@@ -95,9 +98,11 @@ def _attempt(job: Job, waves: Path | None, window_us: tuple[float, float] | None
         ) as cluster:
             trial = Trial(cluster, plan)
             return Outcome(job, trial.run())
-    except (Unsupported, ToolError, OSError):
-        raise
     except Exception as error:
+        # A driver that waits in vain raises an OSError too, but that is a hang of the NIC.
+        of_the_machine = isinstance(error, ToolError | OSError) and not isinstance(error, FAULTS)
+        if of_the_machine or isinstance(error, Unsupported):
+            raise
         if job.sets and isinstance(error, CapacityError):
             raise InputError(f"--set nic.{error.setting}: {error}") from None
         # A crash of the driver or of a checker is as much a finding as a broken promise.

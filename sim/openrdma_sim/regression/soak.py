@@ -13,7 +13,7 @@ from typing import Any
 
 from openrdma.abi.config import NicConfig
 
-from ..scenario import InputError
+from ..inputs import InputError
 from ..tools.cache import digest
 from ..tools.design import Design
 from .points import ALL_POINTS
@@ -23,7 +23,7 @@ Line = dict[str, Any]
 _GC = 100_000
 """Allocations between collections. A run makes few cycles, and the default costs 5%."""
 _TOTALS = ("packets", "bytes", "flags", "cycles", "cpu_s")
-_KEYS = {"seed", "ok", "rtl", "lockstep", "points", *_TOTALS}
+_KEYS = {"seed", "ok", "us", "rtl", "lockstep", "points", *_TOTALS}
 
 
 @dataclass(frozen=True)
@@ -68,7 +68,7 @@ class Soak:
             while True:
                 stop |= deadline is not None and time.monotonic() >= deadline
                 while not stop and len(running) < processes and (failed or not self.is_complete):
-                    job = self._job(failed.pop()) if failed else next(jobs)
+                    job = self._job_as_it_failed(failed.pop()) if failed else next(jobs)
                     done.add(job.seed)
                     running.add(pool.submit(run, job))
                 if not running:
@@ -94,6 +94,10 @@ class Soak:
 
     def _job(self, seed: int) -> Job:
         return replace(self._first, seed=seed, lockstep=seed % self._every == 0)
+
+    def _job_as_it_failed(self, seed: int) -> Job:
+        line = self.lines[seed]
+        return replace(self._first, seed=seed, us=line["us"], lockstep=line["lockstep"])
 
     def _rtl_of(self, config: NicConfig) -> str:
         on_model = self._first.backend == "model"

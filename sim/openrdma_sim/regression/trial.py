@@ -8,10 +8,9 @@ from openrdma.abi.causes import Cause
 
 from ..cluster import Cluster
 from ..cluster.node import Endpoint, Node
-from ..scenario.traffic import Span
 from ..world.gpu import Thread
 from ..world.kernel import US, SimulationFault
-from ..world.memory import round_up
+from ..world.memory import Span, round_up
 from . import points
 from .constraints import LanePlan, LinkPlan, Plan
 from .lane import FLAG_BYTES, Lane

@@ -13,15 +13,16 @@ from openrdma.verbs import Completion, Paths, PeerInfo, QpAttributes
 from ..capture import reader
 from ..capture.writer import PcapWriter
 from ..cluster import Cluster
+from ..cluster.errors import noting_faults, refusing_settings
 from ..cluster.node import Addresses, Endpoint, Node
+from ..ports import wire_time
 from ..scenario.buffers import page_size_for
 from ..scenario.output import Output
-from ..scenario.runner import Progress, noting_faults, refusing_settings
+from ..tools.progress import RunProgress
 from ..waves.journal import FST_NAME
 from ..world.kernel import NS, US
 from ..world.memory import Buffer
 from ..world.settings import FabricSettings
-from ..world.switch import wire_time
 from .setup import QpSetup, Setup, family, load_setup
 
 _QUIET = 20 * US
@@ -41,7 +42,7 @@ class _Player:
         node.tx_taps.append(self._answer)
         node.bus.write_watchers.append(self._wrote)
 
-    def play(self, frames: Iterable[reader.Captured], total: int, progress: Progress) -> None:
+    def play(self, frames: Iterable[reader.Captured], total: int, progress: RunProgress) -> None:
         cluster, kernel = self._cluster, self._cluster.kernel
         for n, captured in enumerate(frames):
             stamp = captured.time_ns * NS
@@ -132,7 +133,7 @@ def replay(
     *,
     lockstep: bool = False,
     waves: bool = False,
-    progress: Progress = lambda doing, done, total: None,
+    progress: RunProgress = lambda doing, done, total: None,
 ) -> dict[str, Any]:
     """Returns what results.json holds. A damaged capture is refused before anything runs."""
     setup, began = load_setup(setup_file), time.perf_counter()

@@ -7,6 +7,8 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
+from openrdma.settings import MAX_MPR, MAX_WIMM
+
 from ..inputs import InputError, KeyFault, read_toml, validate
 from ..scenario.plan import make_config
 from ..scenario.schema import MAX_FLOW_BYTES, Listed, Mtu, NicSettings
@@ -50,8 +52,8 @@ class QpSetup(Section):
     peer_ip: Ip
     start_psn: Number = Field(default=0, ge=0, lt=1 << 24)
     mtu: Mtu = 4096
-    mpr: Number = Field(default=4, ge=1, le=32)
-    max_wimm: Number = Field(default=32, ge=1, le=1024)
+    mpr: Number = Field(default=4, ge=1, le=MAX_MPR)
+    max_wimm: Number = Field(default=32, ge=1, le=MAX_WIMM)
     first_rqmsn: Number = Field(default=1, ge=0, lt=1 << 16)
     p_key: Number = Field(default=0xFFFF, ge=0, lt=1 << 16)
     immediates: Annotated[Literal["flags", "completions"], AnyCase] = "flags"

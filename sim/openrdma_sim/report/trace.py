@@ -1,4 +1,4 @@
-"""What the report knows of a run beyond its results: every write, as columns of integers."""
+"""What the report knows of a run beyond its results: its writes, as columns of integers."""
 
 from array import array
 from bisect import bisect_right

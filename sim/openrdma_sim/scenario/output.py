@@ -14,8 +14,8 @@ from ..capture.writer import PcapWriter
 from ..cluster import Cluster
 from ..cluster.node import FrameTap
 from ..inputs import InputError
+from ..ports import wire_time
 from ..world.kernel import NS
-from ..world.switch import wire_time
 
 _WRITTEN_BY_A_RUN = re.compile(
     r"results\.json|report\.html|mrc\.lua|waves\.(fst|gtkw|json|names)"

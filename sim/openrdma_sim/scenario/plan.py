@@ -6,22 +6,20 @@ from pathlib import Path
 from typing import Any
 
 from openrdma.abi.config import NicConfig
-from openrdma.abi.records import TICK_NS
-from openrdma.abi.registers import NSCC_BASE_RTT
+from openrdma.abi.token import INDICES
+from openrdma.settings import MAX_RTT_NS
 
 from ..cluster import base_rtt_ns
 from ..inputs import InputError, KeyFault, validate
 from ..workloads import Job
 from ..workloads.workload import Workload
-from ..world.gpu import MAX_INDICES, unit_for
+from ..world.gpu import unit_for
 from ..world.memory import PAGE_SIZES
 from .qps import Room
 from .schema import MAX_FLOW_BYTES, Document, Flow, Qp
 
 MAX_TOTAL_BYTES = 2 << 30
 MAX_JOB_MEMORY = 8 << 30
-
-_MAX_RTT_NS = TICK_NS * ((1 << NSCC_BASE_RTT.bits) - 1)
 
 
 @dataclass(frozen=True)
@@ -89,8 +87,8 @@ def plan(name: str, document: Document, folder: Path, own_jobs: Sequence[Job] = 
     _check_jobs(jobs, document, config)
     if document.host.page_size not in (None, *PAGE_SIZES):
         raise KeyFault("host.page_size", "must be a power of two from 4 KiB to 2 MiB")
-    if (rtt := base_rtt_ns(document.fabric, document.host)) > _MAX_RTT_NS:
-        cause = f"with skew and DMA, a round trip takes {rtt} ns; the NIC's limit is {_MAX_RTT_NS}"
+    if (rtt := base_rtt_ns(document.fabric, document.host)) > MAX_RTT_NS:
+        cause = f"with skew and DMA, a round trip takes {rtt} ns; the NIC's limit is {MAX_RTT_NS}"
         raise KeyFault("fabric.latency_ns", cause)
     _check_faults(document, config)
     flows = [
@@ -163,8 +161,8 @@ def _plan_flow(at: str, flow: Flow, document: Document, nic: NicConfig, folder: 
     if flow.slots and flow.placement != "ordered":
         raise KeyFault(f"{at}.slots", 'puts that overlap need placement = "ordered"')
     planned = FlowPlan(flow, *_source(at, flow, folder))
-    if planned.messages > MAX_INDICES:
-        cause = f"makes {planned.messages} puts; a flow has at most {MAX_INDICES}"
+    if planned.messages > INDICES:
+        cause = f"makes {planned.messages} puts; a flow has at most {INDICES}"
         raise KeyFault(f"{at}.message", cause)
     for length in (planned.length(0), planned.length(planned.messages - 1)):
         if unit_for(length) is None:

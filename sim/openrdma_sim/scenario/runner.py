@@ -1,23 +1,21 @@
 """Runs a scenario on a back end and gathers its results."""
 
 import time
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Sequence
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
 from openrdma.recovery.policy import PolicyFactory
-from openrdma.verbs import ArgumentError, CapacityError, DriverError
 
-from ..backends.batched import BusError
 from ..cluster import BackendChoice, Cluster
+from ..cluster.errors import noting_faults, refusing_settings
 from ..cluster.recording import Recording
-from ..inputs import InputError
-from ..lockstep import Mismatch
 from ..report import Recorder, render
+from ..tools.progress import RunProgress
 from ..waves.journal import FST_NAME
 from ..world.faults import NEVER, Outage
-from ..world.kernel import NS, US, SimulationFault
+from ..world.kernel import NS, US
 from . import results
 from .flags import watch_flags
 from .measures import Measures
@@ -25,31 +23,6 @@ from .mix import Mix
 from .output import Output
 from .plan import Scenario
 from .traffic import Traffic
-
-Progress = Callable[[str, int, int], object]
-"""Takes what is going on, the bytes in memory so far and their total, or 0 if that is not known."""
-
-_FAULTS = (SimulationFault, Mismatch, BusError, DriverError)
-
-
-@contextmanager
-def noting_faults(errors: list[str]) -> Iterator[None]:
-    """Keeps the first fault that the simulation finds; later ones only follow from it."""
-    try:
-        yield
-    except _FAULTS as fault:
-        errors[:] = errors or [str(fault)]
-
-
-@contextmanager
-def refusing_settings(name: str) -> Iterator[None]:
-    """What the driver refuses while setting up is bad input."""
-    try:
-        yield
-    except CapacityError as error:
-        raise InputError(f"{name}: nic.{error.setting}: {error}") from None
-    except ArgumentError as error:
-        raise InputError(f"{name}: {error}") from None
 
 
 def run(
@@ -61,7 +34,7 @@ def run(
     waves: bool = False,
     window_us: tuple[float, float] | None = None,
     policy: PolicyFactory | None = None,
-    progress: Progress = lambda doing, done, total: None,
+    progress: RunProgress = lambda doing, done, total: None,
 ) -> dict[str, Any]:
     """Returns what results.json holds. Without `out`, no file is written."""
     document, began = scenario.document, time.perf_counter()
@@ -124,7 +97,7 @@ def _patience_us(cluster: Cluster, scenario: Scenario, outages: list[Outage]) ->
 
 
 def _simulate(
-    cluster: Cluster, scenario: Scenario, mix: Mix, errors: list[str], progress: Progress
+    cluster: Cluster, scenario: Scenario, mix: Mix, errors: list[str], progress: RunProgress
 ) -> dict[str, Any]:
     kernel, cycle, began = cluster.kernel, cluster.board.cycle_ps, time.perf_counter()
     if cluster.recording:

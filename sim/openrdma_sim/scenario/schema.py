@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, BeforeValidator, Field, create_model
 
 from openrdma.abi.config import NicConfig
+from openrdma.settings import MAX_MPR, MAX_WIMM
 
 from ..workloads.all_reduce import AllReduce
 from ..workloads.moe import Moe
@@ -56,8 +57,8 @@ class Host(HostSettings):
 class Qp(Section):
     mtu: Mtu | None = None
     queue_depth: Whole = Field(default=256, ge=2, le=1 << 15)
-    mpr: Whole = Field(default=4, ge=1, le=32)
-    max_wimm: Whole = Field(default=32, ge=1, le=1024)
+    mpr: Whole = Field(default=4, ge=1, le=MAX_MPR)
+    max_wimm: Whole = Field(default=32, ge=1, le=MAX_WIMM)
     start_psn: Whole = Field(default=0, ge=0, lt=1 << 24)
     spray: bool = True
     placement: Annotated[Literal["direct", "ordered"], AnyCase] = "direct"

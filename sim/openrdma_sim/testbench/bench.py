@@ -14,9 +14,10 @@ from cocotb.triggers import RisingEdge
 from openrdma.abi import tables
 from openrdma.abi.config import NicConfig
 from openrdma.abi.layout import Layout
+from openrdma.abi.tables import table_sizes
 
 from ..backends.handshake import RuleBroken
-from ..model.tables import Tables, table_sizes
+from ..model.tables import Tables
 from ..ports import Board
 from ..tools.design import Pin
 from .runner import SETUP_VARIABLE

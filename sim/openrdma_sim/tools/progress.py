@@ -9,6 +9,9 @@ from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 
 console = Console(stderr=True, highlight=False, markup=False, soft_wrap=True)
 
+RunProgress = Callable[[str, int, int], object]
+"""Takes what is going on, the bytes in memory so far and their total, or 0 if that is not known."""
+
 
 @contextmanager
 def step(title: str) -> Iterator[Callable[[int, int], None]]:

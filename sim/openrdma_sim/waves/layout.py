@@ -18,8 +18,8 @@ _LEAST_MARGIN_CYCLES = 50
 _BEFORE_FAILURE_CYCLES = 1000
 
 
-def write(run: Run, choice: Choice | None = None) -> dict[str, int]:
-    """Returns the markers. Without a choice they are at any failure, and the first loss."""
+def write(run: Run, choice: Choice | None = None) -> None:
+    """Without a choice, the markers are at any failure, and the first loss."""
     sender = next(iter(run.nics))
     receiver: int | None = sender
     texts: dict[str, dict[int, str]] = {}
@@ -36,7 +36,6 @@ def write(run: Run, choice: Choice | None = None) -> dict[str, int]:
     nodes = list(dict.fromkeys([*ends, *run.nics]))[:_MOST_NODES]
     groups = [*_overview(run, sender, receiver, texts), *(_blocks(run, n) for n in sorted(nodes))]
     gtkw.save(run.path, groups, markers, _view(run, markers))
-    return markers
 
 
 def _failure_markers(run: Run) -> dict[str, int]:

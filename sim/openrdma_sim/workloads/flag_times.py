@@ -28,6 +28,8 @@ class FlagTimes:
         heapq.heappush(self._on_their_way, (arrival, now))
 
     def landed(self, now: int, packet: int) -> None:
+        if not self._on_their_way:
+            return  # No token asked for it, which is the checkers' to report.
         latency = now - heapq.heappop(self._on_their_way)[1]
         self.last_landing, self.longest = now, max(self.longest, latency)
         self.latencies[latency - latency % 10 ** max(0, len(str(latency)) - _DIGITS)] += 1

@@ -7,12 +7,13 @@ from dataclasses import replace
 from random import Random
 from typing import Protocol
 
+from ..ports import wire_time
 from . import frames
 from .faults import NEVER, Outage, condition
 from .frames import Headers, peek
 from .kernel import NS, Kernel
 from .settings import FabricSettings
-from .switch import LastHop, Path, Switch, Transit, wire_time
+from .switch import LastHop, Path, Switch, Transit
 
 _FCS_SHARE = 0.5
 """Of corrupt frames, those hit on a link. The rest are hit inside a switch, under a good FCS."""

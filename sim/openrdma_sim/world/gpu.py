@@ -8,16 +8,14 @@ from typing import Any
 
 from openrdma.abi.causes import Cause
 from openrdma.abi.tables import CONTEXT
-from openrdma.abi.token import DOORBELL_WINDOW, PUT_TOKEN, STATUS_LINE, Op
+from openrdma.abi.token import DOORBELL_WINDOW, MAX_UNITS, STATUS_LINE, Op
 
 from .bus import Bus
 from .kernel import NS, Kernel, SimulationFault
 from .memory import Buffer, Memory
 
 WARP = DOORBELL_WINDOW // 8
-MAX_INDICES = 1 << PUT_TOKEN.spans["source"][1]
 
-_MAX_LENGTH = (1 << PUT_TOKEN.spans["length"][1]) - 1
 _MAX_UNIT = (1 << CONTEXT.spans["unit"][1]) - 1
 _WORD = (1 << 32) - 1
 _STORE_TIME = 4 * NS
@@ -34,11 +32,11 @@ def reached(counter: int, target: int) -> bool:
 
 def unit_for(length: int) -> int | None:
     """The finest unit of a context with which a token can give this length."""
-    if length <= _MAX_LENGTH:
+    if length <= MAX_UNITS:
         return 1
     small = [n for n in range(1, isqrt(length) + 1) if length % n == 0]
     divisors = [*small, *(length // n for n in reversed(small))]
-    return next((n for n in divisors if n <= _MAX_UNIT and length // n <= _MAX_LENGTH), None)
+    return next((n for n in divisors if n <= _MAX_UNIT and length // n <= MAX_UNITS), None)
 
 
 class WrongResult(SimulationFault):

@@ -9,7 +9,7 @@ from random import Random
 from openrdma.abi import registers
 from openrdma.abi.wire import Ecn
 
-from ..ports import WIRE_OVERHEAD
+from ..ports import wire_time
 from . import frames
 from .faults import Outage, condition
 from .frames import Headers, peek
@@ -19,10 +19,6 @@ from .settings import FabricSettings
 TRIMMED = registers.DSCP_TRIMMED.reset
 TRIMMED_LAST_HOP = registers.DSCP_LASTHOP.reset
 _URGENT = (registers.DSCP_CONTROL.reset, TRIMMED, TRIMMED_LAST_HOP)
-
-
-def wire_time(size: int, gbps: float) -> int:
-    return round((size + WIRE_OVERHEAD) * 8000 / gbps)
 
 
 class Fate(StrEnum):

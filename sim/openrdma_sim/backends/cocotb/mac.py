@@ -9,7 +9,7 @@ from cocotbext.axi.stream import define_stream
 
 from openrdma.abi.wire import MIN_FRAME
 
-from ...ports import WIRE_OVERHEAD
+from ...ports import wire_time
 from ..handshake import RuleBroken
 from ..messages import RX_STALL_SHARE, Kind, Message
 from .link import Link, taken
@@ -81,7 +81,7 @@ class Transmitter:
             raise RuleBroken(f"tx: a frame of {size} bytes is below {MIN_FRAME}")
         port = self._ports[self._port]
         start = max(link.now, port.free_at)
-        port.free_at = start + round((size + WIRE_OVERHEAD) * 8000 / link.board.link_gbps)
+        port.free_at = start + wire_time(size, link.board.link_gbps)
         port.queue.append((start, size))
         port.waiting += size
         link.send(Kind.TRANSMIT, start, value=self._port, data=bytes(self._frame))

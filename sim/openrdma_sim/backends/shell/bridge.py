@@ -12,7 +12,6 @@ from ..cocotb.link import Link, taken
 from ..handshake import RuleBroken
 from ..messages import Kind, Message
 
-READ_TAGS = 32
 _IDS = 16
 _ORDERING_PS = 100_000
 """From a write's last beat until nothing can pass it on the link."""

@@ -6,6 +6,7 @@ from functools import partial
 
 from openrdma.abi.causes import Cause
 from openrdma.abi.records import PacketKind
+from openrdma.abi.registers import COMMAND_QUEUE
 
 from ...ports import Board, NicOutputs
 from ..context import Descriptor, messages
@@ -27,7 +28,6 @@ from .timing import (
     Bus,
 )
 
-COMMAND_QUEUE = 512
 COMMANDS_IN_A_ROW = 8
 """Commands go first, but new data gets its turn after this many."""
 

@@ -4,6 +4,7 @@
 const RUN = JSON.parse(document.getElementById("data").textContent);
 const KIND = RUN.trace?.kinds ?? {};
 const LOST = KIND.DROPPED | KIND.TRIMMED | KIND.CORRUPTED;
+const CUT_AT = RUN.trace?.full_at ?? Infinity;
 const PSNS = 1 << 24;
 
 async function unpackColumn({ type, steps, data }) {

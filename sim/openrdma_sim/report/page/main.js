@@ -97,7 +97,7 @@ class Explorer {
     const digits = text.trim().replace(/[,_ ]/g, ""), psn = /^(\d+|0x[\da-f]+)$/i.test(digits) ? Number(digits) : PSNS;
     const flow = psn < PSNS && flows.find((each) => each.firstCopy[packetOf(each, psn)] >= 0);
     if (flow) return this.focus(flow, packetOf(flow, psn));
-    const cause = psn < PSNS ? `No write with PSN ${psn} was sent.` : `“${text}” is not a PSN: give a number below ${PSNS}.`;
+    const cause = psn < PSNS ? `No write with PSN ${psn} was sent${CUT_AT < Infinity ? " before the charts end" : ""}.` : `“${text}” is not a PSN: give a number below ${PSNS}.`;
     this.choose(this.view.flow, null);
     byId("story").replaceChildren(element("p", {}, cause));
   }

@@ -14,7 +14,8 @@ function drawPackets(chart, { flow, from, to, packet: chosen }) {
     low = Math.min(low, packet[row]);
     high = Math.max(high, packet[row]);
   }
-  if (low > high) return chart.label("Nothing was sent in this time", chart.left + chart.width / 2, chart.height / 2, "center");
+  const nothing = to < CUT_AT ? "Nothing was sent in this time" : "Nothing was recorded in this time";
+  if (low > high) return chart.label(nothing, chart.left + chart.width / 2, chart.height / 2, "center");
   const base = flow.first_psn, room = 1 + (high - low) * 0.03;
   chart.valueAxis(base + low - room, base + high + room, { least: 1, text: (value) => `${value % PSNS}` });
   const x = (row) => chart.x(time[row]), y = (row) => chart.y(base + packet[row]);

@@ -47,7 +47,7 @@ function lossTable({ flow, from, loss: chosen }, pick) {
   const first = Math.max(0, Math.min(around - LISTED_LOSSES / 2, losses.length - LISTED_LOSSES));
   const line = (tag, properties, cells) => element("tr", properties, ...cells.map((cell) => element(tag, {}, cell)));
   const rows = losses.slice(first, first + LISTED_LOSSES).map((row, n) => {
-    const resend = flow.nextCopy[row], wait = resend < 0 ? "never" : micros(time[resend] - time[row], 1);
+    const resend = flow.nextCopy[row], wait = resend < 0 ? (CUT_AT < Infinity ? "not recorded" : "never") : micros(time[resend] - time[row], 1);
     const cells = [`${psnOf(flow, packet[row])}`, micros(time[row], 1), pathName(path[row]), fateOf(kind[row]), wait];
     return line("td", { className: first + n === chosen ? "chosen" : "", onclick: () => pick(first + n) }, cells);
   });
