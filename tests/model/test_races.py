@@ -13,7 +13,7 @@ from openrdma.abi.records import TAIL_PROBE, PacketKind
 from openrdma_sim.lockstep import LockStep
 from openrdma_sim.model import ModelBackend
 from openrdma_sim.ports import Board
-from tests.model.rig import FLAGS, INDEX, PAGES, US, VA, Rig, bus_address
+from tests.model.rig import FLAGS, INDEX, PAGES, QPN, US, VA, Rig, bus_address
 
 MESSAGES = 24
 
@@ -22,6 +22,15 @@ def flap_ports(host):
     host.nic.set_port_up(host.rig.now, 0)
     host.rig.run(3)
     host.nic.set_port_up(host.rig.now, 0b11)
+
+
+def narrow_to_a_dead_port(host):
+    """The driver's port mask then grows again, before the next frame shows what was dropped."""
+    path = {"peer_qpn": QPN, "peer_mac": 0x11, "peer_ip": 0x11}
+    host.table(t.QP_PATH, INDEX, **path, port_mask=0b01)
+    host.nic.set_port_up(host.rig.now, 0b10)
+    host.rig.run(5)
+    host.table(t.QP_PATH, INDEX, **path, port_mask=0b11)
 
 
 def shrink_event_ring(host):
@@ -39,6 +48,7 @@ HARMLESS = {
     "flap": flap_ports,
     "health": lambda host: host.table(t.HEALTH, 0, usable=0),
     "events": shrink_event_ring,
+    "mask": narrow_to_a_dead_port,
 }
 FATAL = {
     "stop": lambda host: host.table(t.QP_STOP, INDEX, cause=Cause.STOPPED),

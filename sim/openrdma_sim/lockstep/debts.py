@@ -9,7 +9,6 @@ from .life import Life, Send
 from .mismatch import Mismatch, same
 from .reads import Reads
 from .records import PROGRESS_COUNTS, STATUS_COUNTS
-from .sends import usable_ports
 from .shadow import Shadow
 from .stores import Stores
 
@@ -46,7 +45,7 @@ def _owed(what: str, queue: Iterable[Owed[Any]]) -> Iterator[Debt]:
 
 def _raw_sends(shadow: Shadow) -> Iterator[Debt]:
     for send in shadow.raw_sends:
-        if not shadow.was_down(1 << shadow.config.port_of(send.descriptor.ev), send.since):
+        if not shadow.send_found_no_port(None, send):
             yield "raw frame to send", send.since, send.descriptor
 
 
@@ -62,7 +61,7 @@ def _answers(shadow: Shadow, life: Life) -> Iterator[Debt]:
         yield from _owed(f"{life} flag or completion", life.flags)
     if life.nak_owed_at is not None:
         frames.append((f"{life} NAK", life.nak_owed_at, "one"))
-    yield from (debt for debt in frames if not shadow.was_down(life.paths.now.port_mask, debt[1]))
+    yield from (debt for debt in frames if not shadow.found_no_port(life, debt[1]))
     if not life.shown:
         yield from _owed(f"{life} event", life.reports)
 
@@ -73,7 +72,7 @@ def _requests(shadow: Shadow, life: Life, sending: bool) -> Iterator[Debt]:
         return
 
     def could_leave(send: Send) -> bool:
-        return not shadow.was_down(usable_ports(shadow, life, send), send.since)
+        return not shadow.send_found_no_port(life, send)
 
     for send in life.half_seen:
         if send.log is None:

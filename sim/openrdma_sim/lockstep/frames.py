@@ -125,8 +125,7 @@ class Frames:
 
     def _next(self, life: Life, queue: deque[Owed[T]], is_it: Callable[[T], bool]) -> T | None:
         """The head of a stream, less what was dropped because no port was up."""
-        mask = life.paths.now.port_mask
-        while len(queue) > 1 and self.shadow.was_down(mask, queue[0].since):
+        while len(queue) > 1 and self.shadow.found_no_port(life, queue[0].since):
             if is_it(queue[0].item):
                 # Of two that are alike, either may be the one that was dropped.
                 for twin in (owed for owed in queue if is_it(owed.item)):

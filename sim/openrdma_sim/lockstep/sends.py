@@ -24,7 +24,7 @@ def claim(shadow: Shadow, life: Life, psn: int, resent: int, side: str, took: To
 
 def _lost(shadow: Shadow, life: Life, send: Send, side: str) -> bool:
     """Whether a frame is that of a later resend, as this one found no port."""
-    if side != "frame" or not shadow.was_down(usable_ports(shadow, life, send), send.since):
+    if side != "frame" or not shadow.send_found_no_port(life, send):
         return False
     psn = send.descriptor.psn
     later = life.half_seen[life.half_seen.index(send) + 1 :] + life.commands
@@ -32,12 +32,6 @@ def _lost(shadow: Shadow, life: Life, send: Send, side: str) -> bool:
         other.descriptor.psn == psn and other.descriptor.resent and other.frame is None
         for other in later
     )
-
-
-def usable_ports(shadow: Shadow, life: Life, send: Send) -> int:
-    if send.descriptor.pinned:
-        return 1 << shadow.config.port_of(send.descriptor.ev)
-    return life.paths.now.port_mask
 
 
 def _claim_resend(life: Life, psn: int, took: TookEv) -> Send:
@@ -60,7 +54,7 @@ def _claim_first_send(shadow: Shadow, life: Life, psn: int) -> Send:
     if not life.unsent:
         raise Mismatch(f"{life} next PSN", "nothing to send", psn)
     head = life.unsent[0]
-    gap_allowed = life.possible or shadow.was_down(life.paths.now.port_mask, head.since)
+    gap_allowed = life.possible or shadow.found_no_port(life, head.since)
     if not (gap_allowed and any(send.descriptor.psn == psn for send in life.unsent)):
         same(f"{life} next PSN", head.descriptor.psn, psn)
     while (send := _schedule(shadow, life)).descriptor.psn != psn:
@@ -91,7 +85,7 @@ def claim_probe(shadow: Shadow, life: Life, probe_id: int) -> Send:
     if not asked:
         raise Mismatch(f"{life} probe", "no command that asks for it", f"ID {probe_id}")
     # An earlier one with this ID may have found its port down.
-    send = min(asked, key=lambda it: shadow.was_down(usable_ports(shadow, life, it), it.since))
+    send = min(asked, key=lambda it: shadow.send_found_no_port(life, it))
     life.commands.remove(send)
     return send
 

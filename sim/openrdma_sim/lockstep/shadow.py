@@ -63,6 +63,17 @@ class Shadow:
         self.skips: Counter[tuple[int, int]] = Counter()
         """By profile and EV index: how often the sprayer may yet pass over it."""
 
+    def found_no_port(self, life: Life, since: int) -> bool:
+        """Whether a frame that was begun at a time may have been dropped for want of a port."""
+        paths = life.paths.since(since - PIPELINE_PS)
+        return any(self.was_down(path.port_mask, since) for path in paths)
+
+    def send_found_no_port(self, life: Life | None, send: Send) -> bool:
+        """A raw frame belongs to no life."""
+        if life is None or send.descriptor.pinned:
+            return self.was_down(1 << self.config.port_of(send.descriptor.ev), send.since)
+        return self.found_no_port(life, send.since)
+
     def was_down(self, ports: int, since: int) -> bool:
         """Whether, of a mask of ports, none may have been up for something begun at a time."""
         return any(not up & ports for up in self.ports_up.since(since - PIPELINE_PS))
