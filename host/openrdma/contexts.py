@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from .abi.tables import CONTEXT
-from .abi.token import DOORBELL_WINDOW, INDICES
+from .abi.token import DOORBELL_WINDOW, MAX_INDICES
 from .allocator import Slots
 from .control import Control
 from .errors import ArgumentError, check_aligned, check_bits, check_range
@@ -35,7 +35,7 @@ class Binding:
 
     def __post_init__(self) -> None:
         for name in ("src_limit", "dst_limit", "flag_limit"):
-            check_range(name, getattr(self, name), 0, INDICES)
+            check_range(name, getattr(self, name), 0, MAX_INDICES)
         for name, value in self.fields().items():
             check_bits(name, value, CONTEXT.spans[name][1])
         check_range("unit", self.unit, 1, (1 << CONTEXT.spans["unit"][1]) - 1)

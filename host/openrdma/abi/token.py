@@ -27,7 +27,7 @@ PUT_TOKEN = Layout(
     Field("op", 2),
 )
 
-INDICES = 1 << PUT_TOKEN.spans["source"][1]
+MAX_INDICES = 1 << PUT_TOKEN.spans["source"][1]
 """The sources, destinations or flags that a token can name."""
 MAX_UNITS = (1 << PUT_TOKEN.spans["length"][1]) - 1
 

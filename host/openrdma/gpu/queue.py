@@ -4,7 +4,7 @@ from math import lcm
 
 from ..abi.causes import Cause
 from ..abi.layout import Field, Layout, reserved
-from ..abi.token import INDICES, MAX_MESSAGE, MAX_UNITS, STATUS_LINE
+from ..abi.token import MAX_INDICES, MAX_MESSAGE, MAX_UNITS, STATUS_LINE
 from ..contexts import Binding
 from ..control import DEFAULT_TIMEOUT_NS
 from ..driver import Driver
@@ -102,7 +102,7 @@ class GpuQueue:
 
 def _limits(binding: Binding) -> dict[str, int]:
     flags = binding.flag_limit
-    with_flag = flags if binding.flag_by_destination or not flags else INDICES
+    with_flag = flags if binding.flag_by_destination or not flags else MAX_INDICES
     return {
         "src_limit": binding.src_limit,
         "dst_limit": binding.dst_limit,
@@ -117,7 +117,7 @@ def _pieces(binding: Binding) -> dict[str, int]:
     max_length, grain = min(MAX_UNITS, MAX_MESSAGE // unit), lcm(unit, *strides)
     longest = max_length * unit // grain * grain if grain else 0
     # A step past every limit makes the header refuse a put that cannot be split.
-    src_step, dst_step = (longest // stride if longest else INDICES for stride in strides)
+    src_step, dst_step = (longest // stride if longest else MAX_INDICES for stride in strides)
     return {
         "max_length": max_length,
         "piece": longest // unit,

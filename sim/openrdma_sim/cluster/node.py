@@ -7,7 +7,7 @@ from random import Random
 from typing import Any
 
 from openrdma.abi.config import NicConfig
-from openrdma.abi.token import INDICES, STATUS_LINE
+from openrdma.abi.token import MAX_INDICES, STATUS_LINE
 from openrdma.verbs import Binding, Context, Driver, QpAttributes, QueuePair, Region, Settings
 
 from ..checkers import Checkers
@@ -178,8 +178,8 @@ class Endpoint:
         }
         for side, buffer in (("src", source), ("dst", destination)):
             stride = fields[f"{side}_stride"] = binding.get(f"{side}_stride", 1)
-            fields[f"{side}_limit"] = min(-(-buffer.size // max(stride, 1)), INDICES)
+            fields[f"{side}_limit"] = min(-(-buffer.size // max(stride, 1)), MAX_INDICES)
         if flags:
-            limit = min(flags.size // 4, INDICES)
+            limit = min(flags.size // 4, MAX_INDICES)
             fields |= {"flag_base": flags.address, "flag_rkey": flags.key, "flag_limit": limit}
         return self.node.driver.create_context(self.qp, Binding(**fields | binding))

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from openrdma.abi.config import NicConfig
-from openrdma.abi.token import INDICES
+from openrdma.abi.token import MAX_INDICES
 from openrdma.settings import MAX_RTT_NS
 
 from ..cluster import base_rtt_ns
@@ -161,8 +161,8 @@ def _plan_flow(at: str, flow: Flow, document: Document, nic: NicConfig, folder: 
     if flow.slots and flow.placement != "ordered":
         raise KeyFault(f"{at}.slots", 'puts that overlap need placement = "ordered"')
     planned = FlowPlan(flow, *_source(at, flow, folder))
-    if planned.messages > INDICES:
-        cause = f"makes {planned.messages} puts; a flow has at most {INDICES}"
+    if planned.messages > MAX_INDICES:
+        cause = f"makes {planned.messages} puts; a flow has at most {MAX_INDICES}"
         raise KeyFault(f"{at}.message", cause)
     for length in (planned.length(0), planned.length(planned.messages - 1)):
         if unit_for(length) is None:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from random import Random
 from typing import TYPE_CHECKING
 
-from openrdma.abi.token import INDICES
+from openrdma.abi.token import MAX_INDICES
 
 from ..world.gpu import Steps, unit_for
 
@@ -123,8 +123,8 @@ class Job:
         return self.random(*label).randbytes(size)
 
     def _declare(self, array: Slots) -> None:
-        if not 1 <= array.count <= INDICES:
-            raise ValueError(f"an array has from 1 to {INDICES} slots, not {array.count}")
+        if not 1 <= array.count <= MAX_INDICES:
+            raise ValueError(f"an array has from 1 to {MAX_INDICES} slots, not {array.count}")
         if array.size < 1:
             raise ValueError(f"a slot has at least 1 byte, not {array.size}")
         self.arrays.append(array)
