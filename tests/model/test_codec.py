@@ -1,6 +1,5 @@
 import json
 from dataclasses import fields
-from pathlib import Path
 
 import pytest
 from hypothesis import given, settings
@@ -22,13 +21,12 @@ from openrdma_sim.model.codec import (
     encode,
 )
 from openrdma_sim.model.envelope import Ethernet, Ipv4, Ipv6, Srh, Udp
-
-VECTORS = Path(__file__).resolve().parents[3] / "shared" / "vectors"
+from tests.common import VECTORS
 
 
 def vectors(name):
     if not (VECTORS / name).exists():
-        return [pytest.param(None, marks=pytest.mark.skip(f"../shared/vectors/{name} is absent"))]
+        return [pytest.param(None, marks=pytest.mark.skip(f"{VECTORS / name} is absent"))]
     frames = json.loads((VECTORS / name).read_text())["frames"]
     return [pytest.param(frame, id=frame["name"]) for frame in frames]
 

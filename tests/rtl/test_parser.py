@@ -3,7 +3,7 @@
 import json
 from collections import Counter
 from dataclasses import asdict, replace
-from pathlib import Path
+from itertools import product
 
 import cocotb
 import pytest
@@ -17,11 +17,15 @@ from openrdma_sim.model.headers import Bth, Opcode
 from openrdma_sim.model.registers import Settings
 from openrdma_sim.testbench.bench import Bench
 
+from ..common import VECTORS
 from .common import edgy, small
 
-VECTORS = Path(__file__).resolve().parents[3] / "shared" / "vectors" / "mrc-frames.json"
+FRAMES = VECTORS / "mrc-frames.json"
 MAC, IPV4, IPV6, QPN = bytes(range(2, 8)), bytes(range(4)), bytes(range(16)), 0x123456
 TRIMMED, LAST_HOP = Settings().dscp_trimmed, Settings().dscp_lasthop
+OPCODES = [*headers.WRITES, Opcode.ACK, Opcode.SACK, Opcode.NACK, Opcode.PROBE]
+ENVELOPES = [(v6, vlan, n) for n in (None, *range(7)) for v6 in (0, 1) for vlan in (None, 5)]
+"""The inner IP version, the VLAN, and the segments of an SRH: 0 is an outer header without one."""
 HEADERS = {
     "meth": headers.Meth,
     "tseth": headers.Tseth,
@@ -122,8 +126,8 @@ def feedback_of(packet):
     return fields | {"psn": seth.cack_psn, "timestamp": cc.tx_timestamp}
 
 
-def random_packet(rng):
-    opcode = rng.choice([*headers.WRITES, Opcode.ACK, Opcode.SACK, Opcode.NACK, Opcode.PROBE])
+def random_packet(rng, opcode=None, envelope=None):
+    opcode = opcode or rng.choice(OPCODES)
     names = {Opcode.ACK: "aeth", Opcode.SACK: "seth cc_state", Opcode.NACK: "neth"}.get(opcode)
     names = (names or "peth").split()
     if opcode in headers.WRITES:
@@ -134,11 +138,12 @@ def random_packet(rng):
         parts["payload"] = rng.randbytes(rng.choice([0, *[rng.randrange(200)] * 20, 4096]))
     marks = {"dscp": rng.choice([0] * 12 + [LAST_HOP, TRIMMED]), "ecn": rng.getrandbits(2)}
     ipv6 = Ipv6(rng.randbytes(16), IPV6, flow_label=rng.getrandbits(20), **marks)
-    ip = rng.choice([Ipv4(rng.randbytes(4), IPV4, **marks), ipv6])
-    if rng.random() < 0.3:
+    is_ipv6, vlan, segments = envelope or rng.choice(ENVELOPES[:4] * 12 + ENVELOPES)
+    ip = ipv6 if is_ipv6 else Ipv4(rng.randbytes(4), IPV4, **marks)
+    if segments is not None:
         parts["outer"] = replace(ipv6, dst=rng.randbytes(16))
-        parts["srh"] = rng.choice([None, Srh((IPV6,) * rng.randint(1, 6))])
-    ethernet = Ethernet(MAC, rng.randbytes(6), vlan=rng.choice([None, None, 5]))
+        parts["srh"] = Srh((IPV6,) * segments) if segments else None
+    ethernet = Ethernet(MAC, rng.randbytes(6), vlan=vlan)
     bth = Bth(opcode, QPN, edgy(rng, 24), ar=rng.getrandbits(1), rtx=rng.getrandbits(1))
     return Packet(ethernet, ip, Udp(rng.getrandbits(16)), bth, **parts)
 
@@ -163,11 +168,19 @@ async def frames_match_the_model(dut, idle):
     await rig.exchange([random_frame(rig.rng) for _ in range(300)])
 
 
-@cocotb.skipif(not VECTORS.exists(), reason="../shared/vectors is absent")
+@cocotb.test()
+async def the_longest_headers_are_read_at_every_place_in_a_beat(dut):
+    rig = Rig(await Bench.start(dut))
+    await rig.become(MAC, [IPV4, IPV6], QPN, 0xFFFF)
+    cases = product([Opcode.SACK, Opcode.WRITE_ONLY_IMM] * 2, ENVELOPES)
+    await rig.exchange([encode(random_packet(rig.rng, *case)) for case in cases])
+
+
+@cocotb.skipif(not FRAMES.exists(), reason="the published vectors are absent")
 @cocotb.test()
 async def published_frames_give_their_listed_fields(dut):
     rig = Rig(await Bench.start(dut))
-    for vector in json.loads(VECTORS.read_text())["frames"]:
+    for vector in json.loads(FRAMES.read_text())["frames"]:
         frame = bytes.fromhex(vector["hex"])
         packet = decode(frame)
         assert describe(packet) == vector["fields"]

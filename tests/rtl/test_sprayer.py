@@ -1,6 +1,7 @@
 """The sprayer against the model. The choice of port depends on timing, so it has bounds."""
 
 from collections import Counter
+from itertools import cycle
 
 import cocotb
 import pytest
@@ -79,6 +80,19 @@ class Rig:
         special = rng.choice(["pinned", "raw", "cancelled", *[None] * 12])
         ev = rng.randrange(config.ports * config.evs_per_port)
         return request | {"ev": ev} | ({special: 1} if special else {})
+
+
+@cocotb.test()
+async def the_only_usable_ev_is_found_though_it_is_in_skip_and_a_lap_away(dut):
+    rig = Rig(await Bench.start(dut))
+    await rig.set_up()
+    per_port = rig.bench.config.evs_per_port
+    only = range(per_port - 3, 256, per_port)
+    words = cycle(sum(1 << ev % 16 for ev in only if ev // 16 == word) for word in range(16))
+    await rig.set_health(lambda: next(words))
+    for _ in range(3):
+        await rig.spray([{"qp": 0, "size": 64}] * 3)
+        await rig.skip(0, only)
 
 
 @cocotb.test()

@@ -9,11 +9,12 @@ from scapy.layers.l2 import ARP, Dot1Q, Ether
 
 from openrdma.abi import token
 from openrdma.abi.config import NicConfig
+from openrdma.abi.records import AxiId
 from openrdma.verbs import Binding, Cause, Envelope, QpAttributes, State, structured_evs
 from openrdma_sim.model.headers import Erth, Opcode
 from openrdma_sim.world.settings import Fault
 
-from .flows import Flow, Tap, assert_stopped, counter
+from .flows import Flow, Tap, assert_stopped, counter, landings
 from .peer import ADDRESSES, Peer
 
 FOUR_PORTS = {"config": NicConfig(ports=4), "link_gbps": 25}
@@ -168,3 +169,16 @@ def test_memory_is_deregistered_under_traffic(network, side, buffer, causes):
     assert doomed.thread.error in causes
     assert_stopped(cluster, doomed.near, doomed.thread.error)
     other.finish()
+
+
+def test_deregistering_waits_for_a_flag_that_waits_for_its_payload(network):
+    cluster = network()
+    flow = Flow(cluster, 100)
+    far = flow.far.node
+    far.bus.write_delay_ns[AxiId.PAYLOAD] = 30_000
+    landed = landings(far, flow.flags)
+    flow.start()
+    cluster.run_for(10)
+    assert not landed
+    far.release(flow.flags)
+    assert len(landed) == 1 and flow.target.read() == flow.data

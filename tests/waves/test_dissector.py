@@ -14,7 +14,7 @@ from tests.common import VECTORS
 from .helpers import cli, tshark
 
 pytestmark = pytest.mark.slow
-published = pytest.mark.skipif(not VECTORS.exists(), reason="../shared/vectors is absent")
+published = pytest.mark.skipif(not VECTORS.exists(), reason="the published vectors are absent")
 
 ENVELOPE = ("ethernet", "ipv4", "ipv6", "outer_ipv6", "srh", "udp")
 

@@ -64,6 +64,13 @@ class _Landed(Ack):
     """Never sent: it passes the commit stage to show which messages a NAK may count."""
 
 
+@dataclass(frozen=True, slots=True)
+class _Located(Flag):
+    """A NIC may look up a flag's page as soon as it is due, and then wait for its payload."""
+
+    address: int | None
+
+
 class Life:
     """Also the ports of its own commit stage, since QPs may pass each other."""
 
@@ -173,6 +180,8 @@ class Life:
             if isinstance(work, Place) and self.qp.stores_cancelled:
                 # Payload goes on until the failure reaches the accept stage.
                 self._expect(work, None)
+            elif isinstance(work, Flag):
+                self.commit.add(self.qp, _Located(work.span, work.data, self._locate(work)))
             else:
                 self.commit.add(self.qp, work)
         if ended_messages:
@@ -185,8 +194,11 @@ class Life:
         payload = isinstance(store, Place)
         return self._expect(store, self.commit.payload_done if payload else self.commit.flag_done)
 
+    def _locate(self, store: Place | Flag) -> int | None:
+        return store.address if isinstance(store, _Located) else locate(self.tables, store.span)
+
     def _expect(self, store: Place | Flag, done: Callable[[bool], None] | None) -> Cause:
-        address = locate(self.tables, store.span)
+        address = self._locate(store)
         if address is None:
             return Cause.DMA_WRITE
         if isinstance(store, Place):
