@@ -123,3 +123,22 @@ def test_a_qp_is_reused_with_its_old_packets_on_the_wire():
     rig.run(90)
     assert (rig.b.flag(), rig.b.count("rx_duplicates") > 100) == (1, True)
     rig.backend.finish()
+
+
+def test_holes_are_not_taken_for_those_of_a_tail_probe_whose_events_were_dropped():
+    rig = Rig(partial(LockStep, ModelBackend))
+    host, probe = rig.a, {"kind": PacketKind.PROBE, "qp": INDEX, "generation": 3}
+    host.set(reg.EVENT_BITS, 0)
+    for _ in range(2):
+        host.ring(*[token.put(0, 0, 8)] * 32)
+    rig.run(15)
+    host.command(**probe, value=TAIL_PROBE)
+    rig.run(15)
+    host.set(reg.EVENT_BITS, 8)
+    rig.lose({65})
+    host.ring(*[token.put(0, 0, 8)] * 4)
+    rig.run(15)
+    host.command(**probe, value=TAIL_PROBE | 1)
+    rig.run(15)
+    assert (host.events[0]["psn"], host.events[0]["missing"]) == (64, 0b10)
+    rig.backend.finish()

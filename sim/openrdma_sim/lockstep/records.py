@@ -100,17 +100,22 @@ def _check_stray(shadow: Shadow, context: int) -> None:
 
 
 def _check_report(life: Life, event: dict[str, int]) -> None:
-    while life.reports:
-        owed = life.reports[0]
-        seen = _without_later_sends(life, owed.item, event)
-        if seen["kind"] == EventKind.HOLES and event["missing"] and not seen["missing"]:
-            return
-        life.reports.popleft()
-        expected = asdict(owed.item.event)
+    """It must be the next report, but for those that a full ring may have dropped."""
+    if not life.reports:
+        raise Mismatch(f"{life} event", "none", event)
+    only_later_sends = False
+    for passed, owed in enumerate(life.reports):
+        seen, expected = _without_later_sends(life, owed.item, event), asdict(owed.item.event)
         expected = {name: expected[name] for name in ("kind", *_DEFINED[expected["kind"]])}
-        if not owed.optional or not life.reports or expected.items() <= seen.items():
-            return same_fields(f"{life} event", expected, seen)
-    raise Mismatch(f"{life} event", "none", event)
+        if expected.items() <= seen.items():
+            for _ in range(passed + 1):
+                life.reports.popleft()
+            return
+        only_later_sends |= bool(event["missing"]) and not seen["missing"]
+        if not owed.optional:
+            break
+    if not only_later_sends:
+        same_fields(f"{life} event", expected, seen)
 
 
 def _without_later_sends(life: Life, report: Report, event: dict[str, int]) -> dict[str, int]:
