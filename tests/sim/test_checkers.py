@@ -11,11 +11,11 @@ from openrdma.abi.registers import EVENT_BASE
 from openrdma.abi.wire import Opcode
 from openrdma.verbs import QpAttributes
 from openrdma_sim.checkers import BrokenPromise, Promise
-from openrdma_sim.checkers.watchdog import NoProgress
 from openrdma_sim.cluster import Cluster
 from openrdma_sim.world.frames import flip_bit, peek
 from openrdma_sim.world.kernel import US
 from openrdma_sim.world.settings import Fault
+from openrdma_sim.world.watchdog import NoProgress
 
 DATA = bytes(range(251)) * 40
 SHORT_PUT = token.put(0, 0, 1)

@@ -16,6 +16,7 @@ from openrdma_sim.world.gpu import Gpu, SendQueue
 from openrdma_sim.world.kernel import NS, US, Kernel
 from openrdma_sim.world.memory import GUARD, Memory
 from openrdma_sim.world.settings import Fault, HostSettings
+from openrdma_sim.world.watchdog import NoProgress
 
 
 class Host:
@@ -25,7 +26,7 @@ class Host:
         self.bus = Bus(self.kernel, HostSettings(), self.memory, Mock(), 64, rng)
         self.nic = self.bus.nic = Mock()
         self.gpu = Gpu(self.kernel, self.bus, self.memory, rng)
-        self.device = SimDevice(self.kernel, self.bus, self.memory, 250)
+        self.device = SimDevice(self.kernel, self.bus, self.memory, 250, access_cycles=5000)
 
     def calls(self, name):
         return [call.args for call in getattr(self.nic, name).call_args_list]
@@ -145,3 +146,8 @@ def test_warps_post_faster_than_a_token_a_cycle(host):
     times = [time for time, _, _ in host.calls("doorbell")]
     assert len(host.tokens()) == 4096
     assert all(a <= b for a, b in pairwise(times)) and times[-1] - times[0] < 4096 * 2 * NS
+
+
+def test_a_register_read_that_is_never_answered_ends_the_run():
+    with pytest.raises(NoProgress, match="no progress for 20 us"):
+        Host().device.read_register(0)

@@ -1,7 +1,7 @@
 import pytest
 
-from openrdma_sim.checkers.watchdog import NoProgress, wait
 from openrdma_sim.world.kernel import US, Kernel, SimulationFault
+from openrdma_sim.world.watchdog import NoProgress, wait
 
 
 class Recorder:

@@ -4,7 +4,7 @@ from unittest.mock import Mock
 
 import pytest
 
-from openrdma_sim.checkers.watchdog import NoProgress
+from openrdma_sim.world.watchdog import NoProgress
 
 from .flows import Flow, drop, pause_cpus
 

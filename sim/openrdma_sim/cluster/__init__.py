@@ -11,9 +11,9 @@ from openrdma.abi.tables import Envelope
 from openrdma.recovery.policy import PolicyFactory
 from openrdma.verbs import Paths, QpAttributes, Settings, usid_address
 
-from ..checkers import watchdog
 from ..ports import Board, wire_time
 from ..waves.times import instant
+from ..world import watchdog
 from ..world.fabric import Fabric
 from ..world.faults import Outage
 from ..world.gpu import Thread

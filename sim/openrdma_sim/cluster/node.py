@@ -7,6 +7,7 @@ from random import Random
 from typing import Any
 
 from openrdma.abi.config import NicConfig
+from openrdma.abi.tables import table_sizes
 from openrdma.abi.token import MAX_INDICES, STATUS_LINE
 from openrdma.verbs import Binding, Context, Driver, QpAttributes, QueuePair, Region, Settings
 
@@ -21,6 +22,8 @@ from ..world.kernel import NS
 from ..world.memory import FRAME, Buffer, Memory
 from ..world.settings import HostSettings
 from ..world.switch import Transit
+
+_LEAST_ENTRIES = 4096
 
 FrameTap = Callable[[int, int, bytes], object]
 """Takes a frame's start on the wire, its port and its bytes."""
@@ -65,7 +68,9 @@ class Node:
         self._new_checkers = partial(Checkers, kernel, index, config, self.memory, latency)
         self.checkers = self._new_checkers()
         self.bus = Bus(kernel, host, self.memory, self.checkers, config.beat_bytes, rng)
-        self.device = SimDevice(kernel, self.bus, self.memory, clock_mhz)
+        # One write can clear a whole table, and takes turns with the datapath for it.
+        access_cycles = 8 * max(_LEAST_ENTRIES, *table_sizes(config).values())
+        self.device = SimDevice(kernel, self.bus, self.memory, clock_mhz, access_cycles)
         self.gpu = Gpu(kernel, self.bus, self.memory, rng)
         self.tx_taps: list[FrameTap] = []
         self.rx_taps: list[FrameTap] = []

@@ -53,13 +53,15 @@ class Bus:
         self.write_watchers: list[Callable[[int, int, bytes], object]] = []
         """Each gets the AXI ID, bus address and data of a write that has just landed."""
         self.driver_memory_written: Callable[[int], None] = lambda address: None
+        self.last_register = 0
+        """When the latest register access reaches the NIC."""
+        self.registers_answered = 0
         self._kernel = kernel
         self._beat = beat_bytes
         self._memory = memory
         self.monitor = monitor
         self._random = rng.random
         self._last_landing: dict[int, int] = {}
-        self._last_register = 0
         self._tags_free: deque[int] = deque()
         self._asked: deque[tuple[int | None, RegisterAnswer]] = deque()
 
@@ -82,11 +84,12 @@ class Bus:
 
     def register(self, time: int, offset: int, value: int | None, answer: RegisterAnswer) -> None:
         """Writes a register, or reads it if `value` is None, after all earlier accesses."""
-        self._last_register = max(time + self.one_way, self._last_register)
-        self._kernel.at(self._last_register, self._access, offset, value, answer)
+        self.last_register = max(time + self.one_way, self.last_register)
+        self._kernel.at(self.last_register, self._access, offset, value, answer)
 
     def register_done(self, time: int, value: int, error: bool) -> None:
         offset, answer = self._asked.popleft()
+        self.registers_answered += 1
         if offset is not None:
             self._kernel.at(time + self.one_way, self.monitor.register_read, offset, value)
         answer(time + self.one_way, value, error)

@@ -6,9 +6,10 @@ from typing import cast
 
 from openrdma.device import DmaBuffer
 
+from . import watchdog
 from .bus import Bus
 from .faults import NEVER, Outage
-from .kernel import NS, Kernel, SimulationFault
+from .kernel import NS, US, Kernel, SimulationFault
 from .memory import Buffer, Memory
 
 _POLL_GAP = 500 * NS
@@ -20,9 +21,14 @@ class RegisterError(SimulationFault):
 
 
 class SimDevice:
-    """A call that waits runs the whole simulation meanwhile."""
+    """A call that waits runs the whole simulation meanwhile.
 
-    def __init__(self, kernel: Kernel, bus: Bus, memory: Memory, clock_mhz: float) -> None:
+    A NIC hangs if it spends more than `access_cycles` on one register access.
+    """
+
+    def __init__(
+        self, kernel: Kernel, bus: Bus, memory: Memory, clock_mhz: float, access_cycles: int
+    ) -> None:
         self.clock_mhz = clock_mhz
         self.delay = 0
         """How much later than now the CPU issues its stores."""
@@ -32,11 +38,16 @@ class SimDevice:
         self._bus = bus
         self._memory = memory
         self._last_ring = 0
+        self._access_time = round(access_cycles * US / clock_mhz)
 
     def read_register(self, offset: int) -> int:
         answers: list[tuple[int, int, bool]] = []
-        self._bus.register(self._kernel.now, offset, None, lambda *answer: answers.append(answer))
-        self._wait(lambda: self._kernel.run_until(lambda: answers))
+        kernel, bus = self._kernel, self._bus
+        bus.register(kernel.now, offset, None, lambda *answer: answers.append(answer))
+        patience = bus.last_register - kernel.now + self._access_time
+        self._wait(
+            lambda: watchdog.wait(kernel, lambda: answers, lambda: bus.registers_answered, patience)
+        )
         time, value, error = answers[0]
         self._wait(lambda: self._kernel.run_to(time))
         if error:

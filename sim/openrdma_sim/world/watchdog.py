@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from ..world.kernel import US, Kernel, SimulationFault
+from .kernel import US, Kernel, SimulationFault
 
 _FINDINGS = 8
 
