@@ -23,10 +23,10 @@ def waves_file(request):
 def run_bench(request, waves_file):
     """Runs the cocotb tests of the calling module on a block."""
 
-    def run(block, config, maker=None):
+    def run(block, config, maker=None, inner=()):
         design, seed = Design(config, block, maker), request.config.getoption("--seed")
         try:
-            runner.run_bench(request.module.__name__, design, seed, waves_file)
+            runner.run_bench(request.module.__name__, design, seed, waves_file, inner)
         except runner.BenchFailed as failure:
             raise pytest.fail.Exception(str(failure), pytrace=False) from None
 

@@ -29,7 +29,9 @@ def main(
     tests: Annotated[list[str] | None, typer.Argument(help="Only these, as for pytest.")] = None,
     seed: Annotated[int, typer.Option(help="Draws the sample.")] = 1,
     each: Annotated[int, typer.Option(min=1, help="Mutants of each kind.")] = 32,
-    results: Annotated[Path, typer.Option(help="The record to go on from and write.")] = RESULTS,
+    results: Annotated[
+        Path | None, typer.Option(help="The record to go on from and write, if not the seed's.")
+    ] = None,
     only: Annotated[
         str | None, typer.Option(metavar="MUTANT", help="Run pytest as usual, with this one on.")
     ] = None,
@@ -68,7 +70,7 @@ def main(
         if only:
             os.environ[build.variable(only)] = "1"
             raise typer.Exit(pytest.main(arguments))
-        record = Record(results, build.rtl_key(), seed, sample)
+        record = Record(results or RESULTS / f"seed-{seed}.json", build.rtl_key(), seed, sample)
         passes = cached("mutation", digest(build.rtl_key()), lambda folder: None)
         campaign = Campaign(record, passes, cpu_seconds, partial(print, flush=True))
         if pytest.main(arguments, [campaign]):

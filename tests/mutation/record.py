@@ -1,4 +1,4 @@
-"""The verdict on each mutant, kept in results.json so that a run can stop and go on."""
+"""The verdict on each mutant, kept in a file for each seed so that a run can stop and go on."""
 
 import json
 import tomllib
@@ -7,7 +7,7 @@ from pathlib import Path
 
 from .mutants import KINDS
 
-RESULTS = Path(__file__).with_name("results.json")
+RESULTS = Path(__file__).with_name("results")
 REASONS = Path(__file__).with_name("survivors.toml")
 
 
@@ -41,6 +41,12 @@ class Record:
         draft = self._path.with_suffix(".draft")
         draft.write_text(json.dumps(self.document, indent=1) + "\n")
         draft.replace(self._path)
+
+
+def recorded():
+    """The mutants of every sample. One that several have drawn counts once."""
+    samples = (json.loads(path.read_text())["mutants"] for path in sorted(RESULTS.glob("*.json")))
+    return {name: mutant for sample in samples for name, mutant in sample.items()}
 
 
 def reasons():

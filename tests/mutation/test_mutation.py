@@ -1,6 +1,5 @@
 """The mutation tool itself, and the record of its last run."""
 
-import json
 import os
 import signal
 from pathlib import Path
@@ -13,7 +12,7 @@ from openrdma_sim.tools.design import Design
 from ..rtl.common import small
 from . import build, campaign
 from .mutants import KINDS, Mutant
-from .record import RESULTS, Record, reasons, table
+from .record import Record, reasons, recorded, table
 from .search import BrokenTest, Outcome, Result, search
 
 NAMES = [f"m{n}" for n in range(64)]
@@ -85,7 +84,7 @@ def test_a_sample_has_every_kind_and_a_switch_for_each_mutant():
 
 
 def test_the_manual_has_the_recorded_figures_and_each_survivor_its_reason():
-    record = json.loads(RESULTS.read_text())
+    mutants = recorded()
     page = (Path(__file__).parents[2] / "docs" / "formal.md").read_text("utf-8")
-    assert table(record["mutants"]) in page
-    assert reasons().keys() == {name for name, m in record["mutants"].items() if not m["caught"]}
+    assert table(mutants) in page
+    assert reasons().keys() == {name for name, m in mutants.items() if not m["caught"]}

@@ -30,11 +30,12 @@ async def window_after(dut, cwnd, *samples):
     await bench.write_table(tables.QP_START, 0, cwnd=cwnd)
     opened = bench.sink("opened")
     bench.source("i").send(*samples)
-    for _ in range(16 * len(samples)):
+    windows = []
+    for _ in range(64 * len(samples)):
         await bench.wait()
         if dut.cwnd_valid.value:
-            cwnd = int(dut.cwnd_entry_cwnd.value)
-    return cwnd, len(opened.cycles)
+            windows.append(int(dut.cwnd_entry_cwnd.value))
+    return windows[-1], len(opened.cycles)
 
 
 @cocotb.test()
@@ -52,3 +53,9 @@ async def each_trim_pays_for_one_resend(dut, unpaid):
 @cocotb.test()
 async def a_calm_window_grows_by_a_share_of_what_arrived(dut):
     assert await window_after(dut, 8192, {"rcvd_bytes": 40}) == (8192 + 40 * 256 // 4, 1)
+
+
+@cocotb.test()
+async def an_adjustment_with_nothing_to_add_leaves_the_window_as_it_is(dut):
+    """A mark without a delay asks for neither an increase nor a cut."""
+    assert await window_after(dut, 50_000, {"rcvd_bytes": 4096, "marked": 1}) == (50_000, 0)

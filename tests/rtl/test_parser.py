@@ -24,8 +24,8 @@ FRAMES = VECTORS / "mrc-frames.json"
 MAC, IPV4, IPV6, QPN = bytes(range(2, 8)), bytes(range(4)), bytes(range(16)), 0x123456
 TRIMMED, LAST_HOP = Settings().dscp_trimmed, Settings().dscp_lasthop
 OPCODES = [*headers.WRITES, Opcode.ACK, Opcode.SACK, Opcode.NACK, Opcode.PROBE]
-ENVELOPES = [(v6, vlan, n) for n in (None, *range(7)) for v6 in (0, 1) for vlan in (None, 5)]
-"""The inner IP version, the VLAN, and the segments of an SRH: 0 is an outer header without one."""
+ENVELOPES = [(v6, vlan, n) for n in (None, 0, *range(2, 14)) for v6 in (0, 1) for vlan in (None, 5)]
+"""The inner IP version, the VLAN, and the 8-byte words of an SRH: 0 is an outer header alone."""
 HEADERS = {
     "meth": headers.Meth,
     "tseth": headers.Tseth,
@@ -138,11 +138,11 @@ def random_packet(rng, opcode=None, envelope=None):
         parts["payload"] = rng.randbytes(rng.choice([0, *[rng.randrange(200)] * 20, 4096]))
     marks = {"dscp": rng.choice([0] * 12 + [LAST_HOP, TRIMMED]), "ecn": rng.getrandbits(2)}
     ipv6 = Ipv6(rng.randbytes(16), IPV6, flow_label=rng.getrandbits(20), **marks)
-    is_ipv6, vlan, segments = envelope or rng.choice(ENVELOPES[:4] * 12 + ENVELOPES)
+    is_ipv6, vlan, words = envelope or rng.choice(ENVELOPES[:4] * 24 + ENVELOPES)
     ip = ipv6 if is_ipv6 else Ipv4(rng.randbytes(4), IPV4, **marks)
-    if segments is not None:
+    if words is not None:
         parts["outer"] = replace(ipv6, dst=rng.randbytes(16))
-        parts["srh"] = Srh((IPV6,) * segments) if segments else None
+        parts["srh"] = Srh((IPV6,) * (words // 2), tlv=bytes(words % 2 * 8)) if words else None
     ethernet = Ethernet(MAC, rng.randbytes(6), vlan=vlan)
     bth = Bth(opcode, QPN, edgy(rng, 24), ar=rng.getrandbits(1), rtx=rng.getrandbits(1))
     return Packet(ethernet, ip, Udp(rng.getrandbits(16)), bth, **parts)

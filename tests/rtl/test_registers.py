@@ -1,4 +1,4 @@
-"""Every bit of the stored registers and the low bits of the counters, through AXI4-Lite."""
+"""Every bit of the stored registers and of the counters, through AXI4-Lite."""
 
 import cocotb
 
@@ -13,7 +13,7 @@ WORD = 0xFFFF_FFFF
 
 
 def test_registers(run_bench):
-    run_bench("registers", small())
+    run_bench("registers", small(), inner=registers.COUNTERS)
 
 
 class Port:
@@ -65,3 +65,17 @@ async def each_counter_adds_up_its_own_increments(dut):
         for name, register in registers.COUNTERS.items():
             totals[name] += steps[name] * cycles
             assert await port.read(register.offset) == totals[name], name
+
+
+@cocotb.test()
+async def each_counter_carries_through_every_bit_and_wraps(dut):
+    """Counting that far would take days, so each is set to just below a carry."""
+    bench = await Bench.start(dut)
+    port = Port(bench)
+    for bit in range(1, 33):
+        bench.set(**dict.fromkeys(registers.COUNTERS, (1 << bit) - 1))
+        bench.set(**{f"increments_{name}": 1 for name in registers.COUNTERS})
+        await bench.wait()
+        bench.set(**{f"increments_{name}": 0 for name in registers.COUNTERS})
+        for name, register in registers.COUNTERS.items():
+            assert await port.read(register.offset) == 1 << bit & WORD, name

@@ -143,6 +143,20 @@ def test_a_failed_read_stops_the_sender_and_sends_no_flag(network):
     assert counter(flow.near.node, "dma_errors")
 
 
+@pytest.mark.parametrize("bad_byte", [4095, 4096])
+@pytest.mark.parametrize("side", ["source", "target"])
+def test_either_burst_of_a_packet_across_a_page_edge_can_fail(network, side, bad_byte):
+    scene = Scene(network())
+    flow = scene.victim
+    node = (flow.near if side == "source" else flow.far).node
+    node.memory.poison(getattr(flow, side), bad_byte, 1)
+    flow.post(token.put_signal(3900, 3900, 500))
+    scene.expect(
+        *[Cause.DMA_READ] if side == "source" else [Cause.REMOTE_OPERATION, Cause.DMA_WRITE]
+    )
+    assert not any(flow.flags.read())
+
+
 @pytest.mark.parametrize("buffer", ["target", "flags"])
 def test_a_failed_write_stops_both_ends(network, buffer):
     scene = Scene(network())

@@ -80,6 +80,18 @@ def test_a_sack_cancels_a_resend_but_only_an_ack_a_forced_one(network):
     assert not peer.send() and counter(peer.node, "commands_cancelled") == 2
 
 
+def test_more_resends_than_the_fetch_buffer_holds_wait_for_room(network):
+    peer = Peer(network(nodes=1, link_gbps=10), size=1 << 18, nscc=False, window_packets=64)
+    peer.memory.write(0, peer.rng.randbytes(1 << 18))
+    records = log_records(peer.node)
+    pause_cpus(peer.cluster)
+    first = peer.pull(64, wait_us=230)
+    for record in records[:]:
+        command(peer.node, record)
+    assert [it.payload for it in peer.send(wait_us=230)] == [it.payload for it in first]
+    assert len(first) == 64
+
+
 def test_every_ack_follows_the_flags_that_it_covers(network):
     flow = Flow(network(duplicate=1.0), 1200, max_wimm=2)
     flow.far.node.bus.write_delay_ns[AxiId.FLAG] = 6000

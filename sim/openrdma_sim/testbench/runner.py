@@ -4,6 +4,7 @@ import json
 import re
 import subprocess
 import tempfile
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
@@ -23,11 +24,17 @@ class BenchFailed(AssertionError):
     pass
 
 
-def run_bench(module: str, design: Design, seed: int, waves: Path | None = None) -> None:
-    """cocotb's log goes to standard output. Raises unless some tests ran and all passed."""
+def run_bench(
+    module: str, design: Design, seed: int, waves: Path | None = None, inner: Iterable[str] = ()
+) -> None:
+    """cocotb's log goes to standard output. Raises unless some tests ran and all passed.
+
+    The tests reach the block's ports, and those of its own signals that `inner` names.
+    """
     top = design.top
     sources = {f"{top}.v": verilate.scrambled(design.verilog())}
-    visible = f'public_flat_rw -module "{top}" -port "*"'
+    reached = ['-port "*"', *(f'-var "{name}"' for name in inner)]
+    visible = "\n".join(f'public_flat_rw -module "{top}" {signals}' for signals in reached)
     simulator = cocotb_sim.build(top, sources, visible, waves=waves is not None)
     setup = {"config": asdict(design.config), "seed": seed, "pins": design.ports()}
     if waves:
