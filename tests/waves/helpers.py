@@ -28,8 +28,9 @@ def layout_signals(save_file):
 
 
 def markers(save_file):
+    """By the first word of each name."""
     text = save_file.read_text()
     times = re.search(r"^\*\S+ \S+ (.*)$", text, re.M)[1].split()
     return dict(
-        zip(re.findall(r"^\[markername\] .(.*)$", text, re.M), map(int, times), strict=False)
+        zip(re.findall(r"^\[markername\] .(\w+)", text, re.M), map(int, times), strict=False)
     )

@@ -83,14 +83,24 @@ def test_tshark_and_the_report_show_the_packet_that_follow_tells_of(walk, demo, 
     sent, arrived, sacks = (walk[line].splitlines() for line in COMMANDS if "tshark" in line)
     assert ["resent" in line for line in sent + arrived] == [False, True, True] and sacks
     assert all(f"psn={lost['psn']}" in line for line in sent + arrived)
-    run_us = re.search(r"(\S+) +fabric +lost", walk["uv run openrdma follow"])[1]
-    assert f"{float(sent[0].split()[1]) * 1e6:.3f}" == run_us
+    told = walk["uv run openrdma follow"]
+    assert [f"{float(line.split()[1]) * 1e6:.3f}" for line in sent] == re.findall(
+        r"(\S+) +fabric ", told
+    )
+    evs = re.findall(rf"sent +{lost['psn']} .* EV (0x\w+)", told)
+    assert [re.search(r"ev=(0x\w+)", line)[1] for line in sent] == evs
 
     page = visit(demo)
     page.locator("#losses tbody tr").first.click()
     assert page.inner_text("#story h3") == f"PSN {lost['psn']}"
     told, path = page.inner_text("#story li.lost"), lost["text"].split()[-1]
     assert told.startswith(f"Sent on path {path} ") and told.endswith(f"cycle {lost['cycle']:,}")
+
+
+def test_the_readme_walks_the_same_way():
+    readme = (ROOT / "README.md").read_text("utf-8")
+    block = re.search(r"## Find a lost packet.*?```sh\n(.*?)```", readme, re.S)[1]
+    assert [line.partition("#")[0].strip() for line in block.splitlines()] == COMMANDS[:5]
 
 
 def test_the_script_draws_each_picture_of_the_manual(demo, tmp_path):

@@ -129,7 +129,8 @@ def test_the_markers_are_at_the_first_drop_that_the_captures_show(demo):
     first = next(c for c in sent if c.frame not in frames and decode(c.frame).reth)
     psn, put = decode(first.frame).bth.psn, follow(demo)
     own = [step for step in put["steps"] if step["psn"] == psn]
-    stages = ["sent", "lost", "feedback", "report", "command", "resent", "arrived", "placed"]
+    stages = ["sent", "lost", "feedback", "report", "command", "resent", "carried"]
+    stages += ["arrived", "placed"]
     assert [step["stage"] for step in own] == stages
     times = {step["stage"]: step["time_ps"] for step in put["steps"] + own}
     origin = json.loads((demo / "results.json").read_text())["setup_cycles"] * CYCLE

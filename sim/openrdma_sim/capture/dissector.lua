@@ -157,7 +157,7 @@ function mrc.dissector(tvb, pinfo, root)
   tree:add(fields.ev, envelope.ev):set_generated()
   tree:add(fields.trimmed, envelope.trimmed):set_generated()
 
-  local info = summarise(packet)
+  local info = summarise(packet) .. string.format(" ev=0x%x", envelope.ev)
   if envelope.trimmed then
     info = info .. " [trimmed]"
   elseif at > payload_stop or envelope.stop > frame:reported_len() then

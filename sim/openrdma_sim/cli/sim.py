@@ -123,5 +123,5 @@ def _summarise(results: dict[str, Any], out: Path) -> None:
             console.print(f"{title[:-1]}: {figures}")
     console.print(
         f"{'OK' if results['ok'] else 'FAILED'}: {results['cycles']:,} cycles on"
-        f" {results['backend']} in {results['wall_s']:.1f} s. Results are in {out}"
+        f" {results['backend']} in {results['wall_s']:.1f} s. Results are in {out}: see report.html"
     )

@@ -49,7 +49,7 @@ def figures(results: Results) -> str:
         tiles.append(("Goodput", _text(size * 8 / 1000 / time), "Gb/s", "all flows together"))
     tiles.append(("Packets", _text(packets), "", "writes, flags included"))
     share = f"{lost / max(packets + resent, 1):.2%}"
-    tiles.append(("Lost", _text(lost), "", f"{share} · {resent:,} resent"))
+    tiles.append(("Lost", _text(lost), "", f"{share} of sends · {resent:,} resent"))
     if flag := results["flag_latency_us"]:
         note = f"median; p99 {_text(flag['p99'])} µs"
         tiles.append(("Flag latency", _text(flag["median"]), "µs", note))
@@ -84,7 +84,7 @@ def _flows(flows: list[Results]) -> str:
             f"{flow['src']} → {flow['dst']}",
             *(_text(flow[key]) for key in keys),
             _text((flow["flag_latency_us"] or {}).get("p99")),
-            _text(flow["error"] or "delivered"),
+            _text(flow["error"] or "identical"),
         ]
         for n, flow in enumerate(flows[:_MAX_FLOWS])
     ]

@@ -52,7 +52,11 @@ def _markers(steps: list[Step], psn: int) -> dict[str, int]:
 
     wanted = {"sent" if first(Stage.LOST) is None else "drop": Stage.SENT, "resend": Stage.RESENT}
     wanted |= {"flag": Stage.FLAG, "token": Stage.TOKEN, "stop": Stage.STOPPED}
-    return {name: time for name, stage in wanted.items() if (time := first(stage)) is not None}
+    return {
+        f"{name} PSN {psn}" if stage in _OF_A_PACKET else name: time
+        for name, stage in wanted.items()
+        if (time := first(stage)) is not None
+    }
 
 
 def _view(run: Run, markers: dict[str, int]) -> tuple[int, int]:

@@ -16,6 +16,7 @@ class Stage(StrEnum):
     REPORT = "report"
     COMMAND = "command"
     RESENT = "resent"
+    CARRIED = "carried"
     ARRIVED = "arrived"
     PLACED = "placed"
     FLAG = "flag"

@@ -75,6 +75,9 @@ class _Story:
         if frame and frame.lost:
             text = f"starts on the wire, and is {frame.fate} on path {frame.path}"
             self.steps.append(Step(frame.time, Stage.LOST, None, "fabric", psn, text))
+        elif frame and copy.resent:
+            text = f"starts on the wire, on path {frame.path}"
+            self.steps.append(Step(frame.time, Stage.CARRIED, None, "fabric", psn, text))
 
     def _recovery(self, psn: int, copy: Copy, following: Copy | None) -> None:
         start, end = copy.beat.time, following.beat.time if following else self._nic.fst.end

@@ -9,6 +9,10 @@ from .puts import Choice, Put, Puts
 from .steps import Stage, Step
 from .times import instant, ns
 
+_CLOCKS = """\
+`cycle` and `ns` are the waveform's. `run us` is the clock of the report and of `tshark -t e`,
+which see a frame only on the wire: in the `fabric` rows. The other rows are inside a NIC."""
+
 
 def summary(puts: Puts, put: Put) -> dict[str, Any]:
     psns = put.psns
@@ -52,6 +56,7 @@ def life(choice: Choice, steps: list[Step]) -> str:
     }
     timeline = [_line(step, journal) for step in steps if step.psn in told]
     parts = [title, _table("cycle ns run_us node signal step PSN what", timeline, left=(4, 5, 7))]
+    parts.append(_CLOCKS)
     parts.append(_packets(choice, steps))
     if not any(step.stage in (Stage.ACKED, Stage.STOPPED) for step in steps):
         end = instant(journal.end, journal.cycle_ps)

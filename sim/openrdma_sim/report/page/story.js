@@ -34,6 +34,7 @@ function story(flow, packet) {
     element("h3", {}, `PSN ${psn}`),
     element("p", {}, `${what} from node ${flow.src} to QP ${qpn} of node ${flow.dst}`),
     element("ol", {}, ...stepsOf(flow, packet).map(({ item }) => item)),
+    ...(RUN.waves ? [element("p", {}, "These are times on the wire and in memory. The waveform's markers are a little earlier, inside the NICs.")] : []),
     element("p", {}, "In this run's folder:"),
     element("code", {}, `tshark -X lua_script:mrc.lua -t e -r node${flow.src}-tx.pcap -Y '${filter}'`),
     ...(RUN.waves ? [element("code", {}, `openrdma follow . --flow ${flow.index} --psn ${psn}`)] : []),
