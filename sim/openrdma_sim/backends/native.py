@@ -56,11 +56,12 @@ class NativeBackend(SimulatorBackend):
             board.link_gbps,
             board.stall,
         )
-        self._answer = ctypes.c_void_p()
+        self._answer, self._traced = ctypes.c_void_p(), waves is not None
         self._cluster = self._library.openrdma_open(settings, waves and os.fsencode(waves))
 
     def _exchange(self, batch: bytes, cycles: int) -> bytes:
-        self._library.openrdma_window(self._cluster, self._window.start, self._window.end)
+        if self._traced:
+            self._library.openrdma_window(self._cluster, self._window.start, self._window.end)
         size = self._library.openrdma_run(self._cluster, batch, len(batch), cycles, self._answer)
         return ctypes.string_at(self._answer, size) if size else b""
 
