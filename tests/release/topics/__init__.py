@@ -3,6 +3,9 @@
 They reach the product only by the first release's names, so they work on every release.
 """
 
-from . import commands, modules, names
+from . import abi, commands, contents, headers, keys, modules, names, ports, results
 
-TOPICS = [modules.TOPIC, names.TOPIC, commands.TOPIC]
+TOPICS = [
+    module.TOPIC
+    for module in (modules, names, commands, keys, results, contents, ports, abi, headers)
+]

@@ -7,31 +7,30 @@ from pathlib import Path
 
 import typer
 
-from ..record import Topic
+from ..record import Topic, allows_as_much, requires
 
 
-def survey():
+def survey(release):
     from openrdma_sim.cli import app
 
-    return dict(_walk("openrdma", typer.main.get_command(app)))
+    return dict(sorted(_walk("openrdma", typer.main.get_command(app))))
 
 
 def _walk(path, command, parent=None):
-    yield path, "command"
     context = typer.Context(command, parent, **command.context_settings)
-    for flag in context.help_option_names:
-        yield f"{path} {flag}", "help"
+    yield from ((f"{path} {flag}", "help") for flag in sorted(context.help_option_names))
     hints = typing.get_type_hints(command.callback) if command.callback else {}
     arguments = [p for p in command.params if p.param_type_name == "argument"]
+    required = []
     for parameter in command.params:
         if parameter in arguments:
-            names = [f"argument {arguments.index(parameter) + 1}"]
+            names = [f"ARG{arguments.index(parameter) + 1}"]
         else:
             names = [*parameter.opts, *parameter.secondary_opts]
         for name in names:
             yield from _describe(f"{path} {name}", parameter, hints[parameter.name])
-    required = sum(parameter.required for parameter in command.params)
-    yield f"{path}, what it requires", f"{required} of its arguments and flags"
+        required += names[:1] * parameter.required
+    yield path, requires(required)
     if hasattr(command, "list_commands"):
         for name in command.list_commands(context):
             yield from _walk(f"{path} {name}", command.get_command(context, name), context)
@@ -47,7 +46,7 @@ def _describe(subject, parameter, hint):
     default = parameter.default
     if isinstance(default, Path) and default.is_absolute():
         default = default.name  # a file of the installed package
-    if not parameter.required and default is not None and default is not False:
+    if not parameter.required and default is not None:
         yield f"{subject}, its default", json.dumps(default, default=str)
 
 
@@ -57,9 +56,7 @@ def _leaves(hint):
 
 
 def keeps(released, now):
-    if released.endswith("of its arguments and flags"):
-        return int(now.split()[0]) <= int(released.split()[0])
-    return released == now or (released, now) == ("value", "values")
+    return allows_as_much(released, now) or (released, now) == ("value", "values")
 
 
 TOPIC = Topic("commands", survey, keeps=keeps)

@@ -7,7 +7,7 @@ from pathlib import Path
 from ..record import Topic
 
 
-def survey():
+def survey(release):
     """Of the checkout that is the current folder."""
     project = tomllib.loads(Path("pyproject.toml").read_text())
     facts = {}

@@ -10,7 +10,7 @@ import functools
 import importlib
 import inspect
 import pkgutil
-import re
+import typing
 from pathlib import Path
 
 from ..record import Topic
@@ -19,32 +19,34 @@ from . import manual, modules, signatures
 _ABSENT = object()
 
 
-def survey():
-    text = manual.code()
-    words = set(re.findall(r"\w+", text))
-    exported = _exported()
-    spelled = {name for name in manual.dotted_names(text) if _resolve(name) is not _ABSENT}
+def survey(release):
+    words, exported = manual.words(), _exported(release)
+    spelled = {name for name in manual.dotted_names() if _resolve(name) is not _ABSENT}
     for name in [name for name in spelled if inspect.ismodule(_resolve(name))]:
         spelled.remove(name)
         spelled |= {f"{name}.{member}" for member in _defined_in(_resolve(name)) & words}
-    facts, classes = {}, set()
-    # A class that has several paths gives its members under the first.
-    for name in [*sorted(exported), *sorted(spelled - exported), *manual.IN_PROSE]:
+    whole = [*sorted(exported), *manual.IN_PROSE]
+    names, classes = set(), set()
+    for name in [*whole, *sorted(spelled)]:
         found = _resolve(name)
-        assert found is not _ABSENT, f"{name} is not in this release"
-        facts.setdefault(name, look_up(name))
+        names.add(name)
+        # A class that has several paths gives its members under the first.
         if not inspect.isclass(found) or found in classes:
             continue
         classes.add(found)
         declared, assigned = _members(found)
-        whole = name in exported or getattr(found, "_is_protocol", False)
-        members = (declared if whole else set()) | ((declared | assigned) & words)
-        facts |= {f"{name}.{member}": look_up(f"{name}.{member}") for member in members}
-        if name in manual.IN_PROSE and not re.search(rf"\b{found.__name__}\(", text):
-            continue  # a program is given these, and never makes one
-        if (constructor := look_up(f"{name}.__init__")) is not None:
-            facts[f"{name}.__init__"] = constructor
-    return dict(sorted(facts.items()))
+        members = (declared | assigned) & words
+        if name in whole or _is_protocol(found):
+            members |= declared
+        if name not in manual.NEVER_MADE and _has_own_constructor(found):
+            members.add("__init__")
+        names |= {f"{name}.{member}" for member in members}
+    for name, members in manual.HANDED_OUT.items():
+        names |= {f"{name}.{member}" for member in members.split()}
+    facts = {name: look_up(name) for name in sorted(names)}
+    absent = [name for name, fact in facts.items() if fact is None]
+    assert not absent, f"manual.py lists what this release lacks: {absent}"
+    return facts
 
 
 def look_up(name):
@@ -70,9 +72,9 @@ def keeps(released, now):
     return released == now
 
 
-def _exported():
+def _exported(release):
     found = {"openrdma_sim.cli.app"}
-    for path in modules.survey():
+    for path in modules.survey(release):
         module = importlib.import_module(path)
         own = _defined_in(module) if hasattr(module, "__path__") else ()
         found |= {f"{path}.{name}" for name in getattr(module, "__all__", own)}
@@ -119,15 +121,19 @@ def _members(cls):
     return declared - {"model_config"}, {name for name in assigned if not name.startswith("_")}
 
 
+def _is_protocol(cls):
+    return typing.Protocol in cls.__bases__
+
+
+def _has_own_constructor(cls):
+    ours = (base for base in cls.__mro__ if base.__module__.startswith("openrdma"))
+    has_one = any({"__init__", "__new__", "__signature__"} & set(vars(base)) for base in ours)
+    return has_one and not issubclass(cls, enum.Enum) and not _is_protocol(cls)
+
+
 def _describe_member(cls, name):
     if name == "__init__":
-        own = any(
-            {"__init__", "__new__", "__signature__"} & set(vars(base))
-            for base in cls.__mro__
-            if base.__module__.startswith("openrdma")
-        )
-        is_made = own and not issubclass(cls, enum.Enum) and not getattr(cls, "_is_protocol", False)
-        return f"def {signatures.describe(cls)}" if is_made else None
+        return f"def {signatures.describe(cls)}" if _has_own_constructor(cls) else "def ()"
     if issubclass(cls, enum.Enum) and name in cls.__members__:
         return f"equals {cls[name].value!r}"
     found = inspect.getattr_static(cls, name, _ABSENT)

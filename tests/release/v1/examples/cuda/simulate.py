@@ -1,0 +1,53 @@
+"""Runs an example on simulated NICs. It needs no GPU: a kernel is compiled as C++."""
+
+import argparse
+import sys
+from itertools import permutations
+from pathlib import Path
+
+from ranks import EXAMPLES
+
+from openrdma_sim.bridge import Program, build
+from openrdma_sim.cluster import Cluster
+from openrdma_sim.world.settings import FabricSettings
+
+TIMEOUT_NS = 10_000_000
+"""Longer than the driver's retries, and short enough to simulate."""
+
+
+def simulate(cluster, example, attributes=None):
+    """Returns a line for each rank."""
+    executable = build(Path(__file__).with_name(example.file), example.kernel)
+    with Program(cluster, executable) as program:
+        ranks = [
+            example(node.driver, gpu, node.index, len(cluster.nodes), attributes)
+            for node, gpu in zip(cluster.nodes, program.gpus, strict=True)
+        ]
+        for own, peer in permutations(ranks, 2):
+            own.accept(peer.rank, peer.offer(own.rank))
+        arguments = [rank.argument(TIMEOUT_NS) for rank in ranks]
+        status = program.run(arguments, ranks[0].blocks, ranks[0].threads)
+    if status:
+        raise RuntimeError(f"the program ended with status {status}")
+    return [rank.result() for rank in ranks]
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("example", choices=EXAMPLES)
+    parser.add_argument("--backend", choices=["native", "cocotb", "model"], default="native")
+    parser.add_argument("--loss", type=float, default=0.02, help="of frames, from 0 to 1")
+    options = parser.parse_args()
+    if not 0 <= options.loss <= 1:
+        parser.error("--loss must be from 0 to 1")
+    with Cluster(options.backend, fabric=FabricSettings(loss=options.loss)) as cluster:
+        try:
+            print(*simulate(cluster, EXAMPLES[options.example]), sep="\n")
+        except RuntimeError as error:
+            sys.exit(f"FAILED: {error}")
+        resent = sum(node.driver.counters()["tx_resent"] for node in cluster.nodes)
+        print(f"{resent} packets were resent")
+
+
+if __name__ == "__main__":
+    main()

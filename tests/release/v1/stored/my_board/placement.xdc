@@ -1,0 +1,1 @@
+create_pblock host
