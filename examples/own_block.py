@@ -10,11 +10,11 @@ from amaranth import Module
 from amaranth.lib import stream, wiring
 from amaranth.lib.wiring import In, Out
 
+from openrdma_flow.design import Design
 from openrdma_rtl.lib.bits import assign, log2, struct
 from openrdma_rtl.lib.pipeline import Pipeline
 from openrdma_sim.testbench.bench import Bench
 from openrdma_sim.testbench.runner import run_bench
-from openrdma_sim.tools.design import Design
 
 MESSAGE = struct(psn=24, length=31)
 SPAN = struct(first=24, last=24)

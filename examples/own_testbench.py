@@ -9,10 +9,10 @@ import cocotb
 from cocotb.triggers import RisingEdge
 
 from openrdma.abi import token
+from openrdma_flow.design import Design
 from openrdma_sim.scenario import load
 from openrdma_sim.testbench.nic import NicBench
 from openrdma_sim.testbench.runner import run_bench
-from openrdma_sim.tools.design import Design
 
 
 @cocotb.test()

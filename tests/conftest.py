@@ -3,8 +3,8 @@ from pathlib import Path
 
 import pytest
 
+from openrdma_flow.design import Design
 from openrdma_sim.testbench import runner
-from openrdma_sim.tools.design import Design
 
 
 def pytest_addoption(parser):

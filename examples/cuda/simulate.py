@@ -7,8 +7,8 @@ from pathlib import Path
 
 from ranks import EXAMPLES
 
-from openrdma_sim.bridge import Program, build
 from openrdma_sim.cluster import Cluster
+from openrdma_sim.workloads.bridge import Program, build
 from openrdma_sim.world.settings import FabricSettings
 
 TIMEOUT_NS = 10_000_000

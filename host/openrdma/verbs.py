@@ -2,18 +2,18 @@
 
 from .abi.causes import Cause
 from .abi.tables import Envelope
-from .contexts import Binding
-from .driver import Completion, Driver
+from .driver.contexts import Binding
+from .driver.memory import Access, ProtectionDomain, Region
+from .driver.nic import Completion, Driver
+from .driver.posting import Work
+from .driver.qp import Context, QueuePair, State
+from .driver.settings import PeerInfo, QpAttributes, Settings
 from .errors import ArgumentError, CapacityError, DriverError, DriverTimeoutError, QpError
-from .memory import Access, ProtectionDomain, Region
 from .paths.entropy import Paths, structured_evs, usid_address
 from .paths.health import EvState
-from .posting import Work
-from .qp import Context, QueuePair, State
 from .recovery.progress import Progress
 from .recovery.requester import RecoveryStats
 from .recovery.selective import SelectiveRepeat
-from .settings import PeerInfo, QpAttributes, Settings
 
 __all__ = [
     "Access",

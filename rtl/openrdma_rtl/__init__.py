@@ -1,1 +1,5 @@
 """The NIC in Amaranth."""
+
+from openrdma.moved import forward_imports
+
+forward_imports()

@@ -26,7 +26,6 @@ from .receive.reorder import ReorderWindow
 from .receive.sacks import SackBuilder
 from .report.events import EventRing
 from .report.publisher import Publisher
-from .report.send_log import SendLog
 from .submit.context import ContextTable
 from .submit.doorbell import Doorbell
 from .submit.queues import TokenQueues
@@ -35,6 +34,7 @@ from .transmit.budget import FetchBudget
 from .transmit.fetch import Fetch
 from .transmit.framer import Framer
 from .transmit.launch import Launch
+from .transmit.send_log import SendLog
 from .transmit.sprayer import Sprayer
 
 BLOCKS: dict[str, Callable[[NicConfig], wiring.Component]] = {

@@ -1,7 +1,7 @@
 """Runs scripts on two puppets and records what comes out of the second."""
 
+from openrdma_flow.design import Design
 from openrdma_sim.ports import Board
-from openrdma_sim.tools.design import Design
 
 from .puppet import PUSH, SUMS, step_layout
 

@@ -5,9 +5,9 @@ import re
 import cocotb
 import pytest
 
+from openrdma_flow.design import Design
 from openrdma_sim.testbench.bench import Bench
 from openrdma_sim.testbench.runner import BenchFailed, run_bench
-from openrdma_sim.tools.design import Design
 from tests.rtl.common import small
 
 

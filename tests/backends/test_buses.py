@@ -6,11 +6,11 @@ import pytest
 from pywellen import Waveform
 
 from openrdma.abi.config import NicConfig
+from openrdma_flow.toolchain import ToolError
 from openrdma_sim.backends.batched import BusError
 from openrdma_sim.backends.cocotb import CocotbBackend
 from openrdma_sim.backends.native import NativeBackend
 from openrdma_sim.ports import Board, Window
-from openrdma_sim.tools.toolchain import ToolError
 
 from .puppet import ECHO, JAM, REFUSE, WRONG_ID
 from .stage import CYCLE, Stage

@@ -3,9 +3,9 @@ import json
 import pytest
 from typer.testing import CliRunner
 
-from openrdma_sim.bench import catalog, page, record
-from openrdma_sim.bench.rows import Row, Source
-from openrdma_sim.cli import app
+from openrdma_cli import app
+from openrdma_sim.signoff.bench import catalog, page, record
+from openrdma_sim.signoff.bench.rows import Row, Source
 from openrdma_sim.world.gpu import WrongResult
 from tests.common import ROOT
 

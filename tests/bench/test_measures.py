@@ -4,12 +4,12 @@ import pytest
 from amaranth import Module
 from amaranth.lib.memory import Memory
 
-from openrdma_sim.bench import latency, rates, stream
-from openrdma_sim.bench.baselines import submission
-from openrdma_sim.bench.baselines.go_back_n import GoBackN
-from openrdma_sim.bench.limits import lasting, limit
-from openrdma_sim.bench.load import KIB, MIB, Load
-from openrdma_sim.bench.memories import memory_bits
+from openrdma_sim.signoff.bench import latency, rates, stream
+from openrdma_sim.signoff.bench.baselines import submission
+from openrdma_sim.signoff.bench.baselines.go_back_n import GoBackN
+from openrdma_sim.signoff.bench.limits import lasting, limit
+from openrdma_sim.signoff.bench.load import KIB, MIB, Load
+from openrdma_sim.signoff.bench.memories import memory_bits
 from openrdma_sim.world.gpu import WrongResult
 from openrdma_sim.world.settings import FabricSettings
 

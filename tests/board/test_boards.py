@@ -9,10 +9,10 @@ import pytest
 
 from openrdma.abi import card
 from openrdma.abi.config import NicConfig
-from openrdma_sim.boards import designs
-from openrdma_sim.boards.catalog import boards, load_card
-from openrdma_sim.boards.folder import BLACK_BOXES
-from openrdma_sim.tools.design import Design
+from openrdma_flow.boards import designs
+from openrdma_flow.boards.catalog import boards, load_card
+from openrdma_flow.boards.folder import BLACK_BOXES
+from openrdma_flow.design import Design
 from tests.tools.test_generate import REPOSITORY, generate
 
 from .tools import GOOD_RUN, core_box, names, vivado, yosys

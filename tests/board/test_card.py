@@ -16,16 +16,16 @@ from cocotb.triggers import RisingEdge
 from openrdma.abi import card, registers, token
 from openrdma.abi.config import NicConfig
 from openrdma.abi.records import AxiId
+from openrdma_flow.boards import designs
+from openrdma_flow.design import Design
 from openrdma_sim.backends.shell import ShellBackend
-from openrdma_sim.bench.card import READ_TAGS
-from openrdma_sim.bench.limits import lasting, limit
-from openrdma_sim.bench.load import KIB, Load
-from openrdma_sim.bench.stream import measure
-from openrdma_sim.boards import designs
-from openrdma_sim.checkers import BrokenPromise, Promise
+from openrdma_sim.checks.checkers import BrokenPromise, Promise
 from openrdma_sim.cluster import Cluster
+from openrdma_sim.signoff.bench.card import READ_TAGS
+from openrdma_sim.signoff.bench.limits import lasting, limit
+from openrdma_sim.signoff.bench.load import KIB, Load
+from openrdma_sim.signoff.bench.stream import measure
 from openrdma_sim.testbench import runner
-from openrdma_sim.tools.design import Design
 from openrdma_sim.world.kernel import US
 from openrdma_sim.world.settings import FabricSettings, Fault, HostSettings
 from tests.system.flows import Flow, pause_cpus

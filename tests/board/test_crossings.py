@@ -5,8 +5,8 @@ from collections import defaultdict
 from functools import cache
 
 from openrdma.abi.config import NicConfig
-from openrdma_sim.boards import designs
-from openrdma_sim.tools.design import Design
+from openrdma_flow.boards import designs
+from openrdma_flow.design import Design
 
 from .tools import core_box, yosys
 

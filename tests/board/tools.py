@@ -6,10 +6,10 @@ import subprocess
 from functools import cache
 from pathlib import Path
 
-from openrdma_sim.boards import designs
-from openrdma_sim.boards.sheet import CLOCKING
-from openrdma_sim.tools import toolchain
-from openrdma_sim.tools.cache import cached, digest
+from openrdma_flow import toolchain
+from openrdma_flow.boards import designs
+from openrdma_flow.boards.sheet import CLOCKING
+from openrdma_flow.cache import cached, digest
 
 _STAND_INS = Path(__file__).with_name("vivado.tcl")
 GOOD_RUN = {

@@ -10,10 +10,10 @@ from typer.testing import CliRunner
 from openrdma.abi import card as shell
 from openrdma.abi.config import NicConfig
 from openrdma.card import Card, Service, card_settings
-from openrdma_sim.cli import app
+from openrdma_cli import app
 from tests.gpu.examples import FOLDER, example
 
-commands = import_module("openrdma_sim.cli.card")
+commands = import_module("openrdma_cli.card")
 
 
 @pytest.fixture

@@ -14,7 +14,7 @@ from openrdma.card.dma import BUS_ADDRESSES, HostBuffer
 from openrdma.card.linux import Linux
 from openrdma.card.vfio import Request
 from openrdma.verbs import ArgumentError
-from openrdma_sim.bridge.compiler import compiler
+from openrdma_sim.workloads.bridge.compiler import compiler
 from tests.card import machine as mock
 from tests.card.libcuda import Library
 

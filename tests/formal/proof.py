@@ -14,8 +14,7 @@ from typing import NamedTuple
 from amaranth.hdl import Fragment
 
 from openrdma.abi.config import NicConfig
-from openrdma_rtl import export
-from openrdma_sim.tools import sby
+from openrdma_flow import export, sby
 
 from .harness import Harness
 

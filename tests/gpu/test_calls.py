@@ -9,8 +9,8 @@ import pytest
 from openrdma.abi import token
 from openrdma.gpu import HANDLE, QUEUE_BYTES, GpuQueue, describe, register
 from openrdma.verbs import ArgumentError, Binding, Cause, QpAttributes
-from openrdma_sim.bridge import Program, build
 from openrdma_sim.cluster import Cluster
+from openrdma_sim.workloads.bridge import Program, build
 from openrdma_sim.world.settings import Fault
 
 OPS = ["put", "put_signal", "signal", "put_warp", "put_signal_warp", "wait_flag", "quiet"]

@@ -9,8 +9,8 @@ from openrdma.abi import token
 from openrdma.gpu import HANDLE, QUEUE_BYTES
 from openrdma.gpu.queue import STATUSES, TICKETS_AT
 from openrdma.verbs import Cause, QpAttributes
-from openrdma_sim.bridge import compiler
 from openrdma_sim.cluster import Cluster
+from openrdma_sim.workloads.bridge import compiler
 from openrdma_sim.world.settings import FabricSettings, HostSettings
 from tests.gpu.examples import example
 

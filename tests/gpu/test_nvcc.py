@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from openrdma.card import cuda
-from openrdma_sim.tools import toolchain
+from openrdma_flow import toolchain
 from tests.gpu.examples import FOLDER
 
 pytestmark = pytest.mark.slow

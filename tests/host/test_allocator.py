@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from openrdma.allocator import Slices, Slots
+from openrdma.driver.allocator import Slices, Slots
 from openrdma.errors import CapacityError
 
 

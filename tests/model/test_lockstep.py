@@ -8,7 +8,7 @@ from openrdma.abi import token
 from openrdma.abi.records import EVENT, PACKET, AxiId
 from openrdma.abi.registers import COUNTERS
 from openrdma.abi.token import STATUS_LINE
-from openrdma_sim.lockstep import LockStep, Mismatch, Unsupported
+from openrdma_sim.checks.lockstep import LockStep, Mismatch, Unsupported
 from openrdma_sim.model import ModelBackend
 from openrdma_sim.model.codec import decode, encode
 from openrdma_sim.model.commit import Commit

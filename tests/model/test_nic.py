@@ -10,7 +10,7 @@ from openrdma.abi import registers as reg
 from openrdma.abi import tables as t
 from openrdma.abi.causes import Cause
 from openrdma.abi.records import TAIL_PROBE, AxiId, EventKind, PacketKind
-from openrdma_sim.lockstep import LockStep
+from openrdma_sim.checks.lockstep import LockStep
 from openrdma_sim.model import ModelBackend
 from openrdma_sim.model.codec import decode, encode
 from openrdma_sim.model.headers import NackReason, Opcode, Syndrome

@@ -10,7 +10,7 @@ from openrdma.abi import tables as t
 from openrdma.abi import token
 from openrdma.abi.causes import Cause
 from openrdma.abi.records import TAIL_PROBE, PacketKind
-from openrdma_sim.lockstep import LockStep
+from openrdma_sim.checks.lockstep import LockStep
 from openrdma_sim.model import ModelBackend
 from openrdma_sim.ports import Board
 from tests.model.rig import FLAGS, INDEX, PAGES, QPN, US, VA, Rig, bus_address

@@ -8,7 +8,7 @@ import pytest
 from openrdma.abi import registers as reg
 from openrdma.abi import token
 from openrdma_sim.backends.native import NativeBackend
-from openrdma_sim.lockstep import LockStep
+from openrdma_sim.checks.lockstep import LockStep
 from openrdma_sim.model import ModelBackend
 from openrdma_sim.model import headers as h
 from openrdma_sim.model.codec import Packet, encode

@@ -10,10 +10,10 @@ import hypothesis
 import pytest
 import typer
 
+from openrdma_cli.common import BAD_INPUT, FOUND_FAULT, usage_errors
+from openrdma_flow.cache import cached, digest
+from openrdma_flow.design import Design
 from openrdma_sim.backends import native
-from openrdma_sim.cli.common import BAD_INPUT, FOUND_FAULT, usage_errors
-from openrdma_sim.tools.cache import cached, digest
-from openrdma_sim.tools.design import Design
 
 from . import build
 from .campaign import Campaign

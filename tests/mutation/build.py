@@ -8,9 +8,9 @@ from unittest.mock import patch
 
 from amaranth.hdl import _nir as nir
 
-from openrdma_rtl import export
-from openrdma_sim.tools.cache import cached, digest
-from openrdma_sim.tools.progress import step
+from openrdma_flow import export
+from openrdma_flow.cache import cached, digest
+from openrdma_flow.progress import step
 
 from . import mutants
 from .cones import outputs

@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 from _pytest.runner import runtestprotocol
 
-from openrdma_sim.tools.cache import digest
+from openrdma_flow.cache import digest
 
 from .build import variable
 from .record import title

@@ -7,7 +7,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from openrdma_sim.tools.design import Design
+from openrdma_flow.design import Design
 
 from ..rtl.common import small
 from . import build, campaign

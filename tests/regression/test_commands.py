@@ -9,14 +9,14 @@ from typer.testing import CliRunner
 from openrdma.abi.causes import Cause
 from openrdma.abi.records import AxiId
 from openrdma.errors import DriverTimeoutError
-from openrdma_sim.checkers import Checkers
-from openrdma_sim.cli.verify import app
+from openrdma_cli.verify import app
+from openrdma_sim.checks.checkers import Checkers
 from openrdma_sim.model.qp import Qp
 from openrdma_sim.model.timed.dma import Dma
-from openrdma_sim.regression import lines
-from openrdma_sim.regression.constraints import draw
-from openrdma_sim.regression.seeds import Job, run
-from openrdma_sim.regression.trial import Trial
+from openrdma_sim.signoff.regression import lines
+from openrdma_sim.signoff.regression.constraints import draw
+from openrdma_sim.signoff.regression.seeds import Job, run
+from openrdma_sim.signoff.regression.trial import Trial
 
 SMALL = next(
     seed

@@ -3,7 +3,7 @@
 import re
 
 from openrdma.abi.registers import COUNTERS
-from openrdma_sim.regression.points import ALL_POINTS, POINTS
+from openrdma_sim.signoff.regression.points import ALL_POINTS, POINTS
 from tests.system.test_conformance import TESTS, folders_of_tests
 
 PLAN = (TESTS.parent / "docs" / "verification.md").read_text()

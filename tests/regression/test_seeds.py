@@ -4,8 +4,8 @@ from functools import cache
 
 import pytest
 
-from openrdma_sim.regression.points import ALL_POINTS
-from openrdma_sim.regression.seeds import Job, run
+from openrdma_sim.signoff.regression.points import ALL_POINTS
+from openrdma_sim.signoff.regression.seeds import Job, run
 
 SLICE = range(1, 31)
 QUICK = (7, 13, 15, 16, 23)

@@ -98,6 +98,7 @@ def _other_headers():
 
 def _capture(file, packets):
     from openrdma_sim.capture.writer import PcapWriter
+
     from openrdma_sim.model.codec import encode
 
     file.unlink(missing_ok=True)

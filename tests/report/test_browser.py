@@ -7,10 +7,10 @@ from array import array
 import pytest
 from playwright.sync_api import expect
 
-from openrdma_sim.capture import reader
-from openrdma_sim.report import recorder, render
-from openrdma_sim.report.trace import NOT_ARRIVED, FlowTrace, Kind, Trace
 from openrdma_sim.scenario import load, run
+from openrdma_sim.views.capture import reader
+from openrdma_sim.views.report import recorder, render
+from openrdma_sim.views.report.trace import NOT_ARRIVED, FlowTrace, Kind, Trace
 from openrdma_sim.world.frames import peek
 
 from . import chromium

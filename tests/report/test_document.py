@@ -4,8 +4,8 @@ from html.parser import HTMLParser
 
 import pytest
 
-from openrdma_sim.report import render
 from openrdma_sim.scenario import load, run
+from openrdma_sim.views.report import render
 
 MARKUP = "</script></title><img src=//example.invalid/x>&amp;$data"
 

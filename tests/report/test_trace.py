@@ -10,11 +10,11 @@ from itertools import accumulate
 import pytest
 
 from openrdma.abi.wire import PSN_MASK
-from openrdma_sim.capture import reader
-from openrdma_sim.report import recorder
-from openrdma_sim.report.packing import pack
-from openrdma_sim.report.trace import NOT_ARRIVED, FlowTrace, Kind, Trace
 from openrdma_sim.scenario import load, run
+from openrdma_sim.views.capture import reader
+from openrdma_sim.views.report import recorder
+from openrdma_sim.views.report.packing import pack
+from openrdma_sim.views.report.trace import NOT_ARRIVED, FlowTrace, Kind, Trace
 from openrdma_sim.world.frames import peek
 
 LOST = Kind.DROPPED | Kind.TRIMMED | Kind.CORRUPTED

@@ -8,8 +8,7 @@ from amaranth.lib import data, wiring
 from amaranth.lib.memory import Memory
 from amaranth.lib.wiring import In, Out
 
-from openrdma_rtl import export
-from openrdma_sim.tools import toolchain, verilate
+from openrdma_flow import export, toolchain, verilate
 
 PAIR = data.StructLayout({"low": 4, "high": 4})
 

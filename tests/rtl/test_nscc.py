@@ -6,7 +6,7 @@ import cocotb
 
 from openrdma.abi import tables
 from openrdma.abi.records import TICK_NS
-from openrdma.tuning import Tuning, nominal_size
+from openrdma.driver.tuning import Tuning, nominal_size
 from openrdma.verbs import Settings as DriverSettings
 from openrdma_sim.model.codec import NOMINAL_OVERHEAD
 from openrdma_sim.model.nscc import Nscc

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from openrdma_sim.capture.reader import CaptureError, read
+from openrdma_sim.views.capture.reader import CaptureError, read
 
 from .properties import damaged, many, peak_bytes, saved
 from .test_captures import frames_of, pcap, pcapng, with_fcs

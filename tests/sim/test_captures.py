@@ -9,9 +9,9 @@ import pytest
 from scapy.layers.l2 import ARP, Ether
 from scapy.utils import wrpcapng
 
-from openrdma_sim.capture.reader import CaptureError, read
 from openrdma_sim.model.codec import decode, encode
 from openrdma_sim.scenario import load, run
+from openrdma_sim.views.capture.reader import CaptureError, read
 from openrdma_sim.world.frames import flip_bit, peek
 from tests.common import cli
 

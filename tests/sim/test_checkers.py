@@ -10,7 +10,7 @@ from openrdma.abi.records import EVENT, AxiId, EventKind
 from openrdma.abi.registers import EVENT_BASE
 from openrdma.abi.wire import Opcode
 from openrdma.verbs import QpAttributes
-from openrdma_sim.checkers import BrokenPromise, Promise
+from openrdma_sim.checks.checkers import BrokenPromise, Promise
 from openrdma_sim.cluster import Cluster
 from openrdma_sim.world.frames import flip_bit, peek
 from openrdma_sim.world.kernel import US

@@ -4,8 +4,8 @@ import re
 
 import pytest
 
-from openrdma_sim.replay import load_setup
 from openrdma_sim.scenario import built_ins, load
+from openrdma_sim.scenario.replay import load_setup
 from tests.common import ROOT
 
 DOCS = ROOT / "docs"

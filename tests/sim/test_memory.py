@@ -4,9 +4,9 @@ import tracemalloc
 
 import pytest
 
-from openrdma_sim.capture import appender
-from openrdma_sim.report import recorder
 from openrdma_sim.scenario import load, run
+from openrdma_sim.views.capture import appender
+from openrdma_sim.views.report import recorder
 
 from .properties import peak_bytes
 

@@ -7,10 +7,10 @@ from random import Random
 import pytest
 from scapy.utils import rdpcap
 
-from openrdma_sim.capture import reader
-from openrdma_sim.lockstep import LockStep
+from openrdma_sim.checks.lockstep import LockStep
 from openrdma_sim.model import ModelBackend
 from openrdma_sim.scenario import built_ins, load, run
+from openrdma_sim.views.capture import reader
 from tests.common import cli
 
 

@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from openrdma_sim.capture.writer import PcapWriter
-from openrdma_sim.replay import replay
+from openrdma_sim.scenario.replay import replay
+from openrdma_sim.views.capture.writer import PcapWriter
 from tests.common import VECTORS
 
 WRITES = ["write", "ipv6_write", "srv6_srh", "srv6_usid", "srv6_ipv4"]

@@ -10,9 +10,9 @@ from scapy.layers.l2 import Ether
 from openrdma.abi import token
 from openrdma.abi.config import NicConfig
 from openrdma.verbs import Envelope
+from openrdma_flow.design import Design
 from openrdma_sim.model.headers import Opcode
 from openrdma_sim.scenario import load, run
-from openrdma_sim.tools.design import Design
 
 from .flows import Flow, Tap, counter, drop
 

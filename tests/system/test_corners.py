@@ -10,7 +10,7 @@ from scapy.utils import checksum
 
 from openrdma.abi import token
 from openrdma.abi.records import RAW_SLOT, AxiId
-from openrdma.tuning import nominal_size
+from openrdma.driver.tuning import nominal_size
 from openrdma.verbs import Cause, Paths, QpAttributes
 from openrdma_sim.model.headers import Opcode
 

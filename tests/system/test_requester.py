@@ -6,11 +6,11 @@ import pytest
 
 from openrdma.abi import token
 from openrdma.verbs import Cause, Envelope, EvState
-from openrdma_sim.bench.load import Load
-from openrdma_sim.bench.stream import measure
 from openrdma_sim.model.envelope import ECT0, MRC_PORT
 from openrdma_sim.model.headers import NackReason, Opcode, Syndrome
 from openrdma_sim.model.serial import signed
+from openrdma_sim.signoff.bench.load import Load
+from openrdma_sim.signoff.bench.stream import measure
 
 from .flows import assert_stopped, counter, pause_cpus
 from .peer import FIRST_PSN, QPN, Peer

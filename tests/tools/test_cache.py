@@ -7,8 +7,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from openrdma.abi.config import NicConfig
-from openrdma_sim.tools.cache import cached, digest
-from openrdma_sim.tools.design import Design
+from openrdma_flow.cache import cached, digest
+from openrdma_flow.design import Design
 
 
 @pytest.fixture(autouse=True)

@@ -12,12 +12,12 @@ from openrdma.abi.c_header import c_header
 from openrdma.abi.causes import Cause
 from openrdma.abi.config import NicConfig
 from openrdma.abi.reference import reference
-from openrdma_sim.bridge.compiler import compiler
-from openrdma_sim.cli import app
-from openrdma_sim.tools import verilate
-from openrdma_sim.tools.cache import cache_root
-from openrdma_sim.tools.design import Design
-from openrdma_sim.tools.toolchain import ToolError
+from openrdma_cli import app
+from openrdma_flow import verilate
+from openrdma_flow.cache import cache_root
+from openrdma_flow.design import Design
+from openrdma_flow.toolchain import ToolError
+from openrdma_sim.workloads.bridge.compiler import compiler
 
 REPOSITORY = Path(__file__).resolve().parents[2]
 
@@ -49,7 +49,7 @@ def test_a_block_needs_no_simulator_and_is_the_same_each_time(tmp_path):
         out = tmp_path / run
         command = ["generate", "--block", "sprayer", "--set", "nic.ports=4", "--out", out]
         own = {"PATH": "", "PYTHONHASHSEED": run, "OPENRDMA_CACHE": str(out / "cache")}
-        program = [sys.executable, "-c", "from openrdma_sim.cli import main; main()"]
+        program = [sys.executable, "-c", "from openrdma_cli import main; main()"]
         subprocess.run([*program, *command], env=os.environ | own, check=True)
         assert not (out / "cache" / "tools").exists()
     first, second = ((tmp_path / run / "openrdma_sprayer.v").read_text() for run in "12")

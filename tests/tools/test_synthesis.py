@@ -6,8 +6,8 @@ from amaranth.lib import wiring
 from amaranth.lib.memory import Memory
 from amaranth.lib.wiring import In, Out
 
-from openrdma_sim.tools.design import Design
-from openrdma_sim.tools.synthesis import synthesize
+from openrdma_flow.design import Design
+from openrdma_flow.synthesis import synthesize
 
 
 class Sample(wiring.Component):

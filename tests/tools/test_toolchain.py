@@ -1,7 +1,7 @@
 import pytest
 
-from openrdma_sim.tools import toolchain
-from openrdma_sim.tools.toolchain import ToolError
+from openrdma_flow import toolchain
+from openrdma_flow.toolchain import ToolError
 
 
 @pytest.fixture

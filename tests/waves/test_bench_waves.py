@@ -3,8 +3,8 @@ import re
 import pytest
 from pywellen import Waveform
 
+from openrdma_flow.design import Design
 from openrdma_sim.testbench.runner import BenchFailed, run_bench
-from openrdma_sim.tools.design import Design
 from tests.rtl.common import small
 
 from .helpers import layout_signals, markers

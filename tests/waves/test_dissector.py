@@ -4,10 +4,10 @@ import json
 
 import pytest
 
-from openrdma_sim.capture import reader
-from openrdma_sim.capture.writer import PcapWriter
 from openrdma_sim.model import codec
 from openrdma_sim.scenario import load, run
+from openrdma_sim.views.capture import reader
+from openrdma_sim.views.capture.writer import PcapWriter
 from openrdma_sim.world.frames import flip_bit, peek
 from tests.common import VECTORS
 

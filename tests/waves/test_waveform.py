@@ -10,10 +10,10 @@ from pywellen import Waveform
 
 from openrdma.abi import token
 from openrdma.abi.records import AxiId
-from openrdma_sim.capture import reader
 from openrdma_sim.cluster import Cluster
 from openrdma_sim.model.codec import decode
-from openrdma_sim.waves import signals
+from openrdma_sim.views.capture import reader
+from openrdma_sim.views.waves import signals
 
 from .helpers import cli, follow, layout_signals, markers
 

@@ -6,9 +6,9 @@ import pytest
 
 from openrdma.abi import token
 from openrdma.abi.config import NicConfig
+from openrdma_flow.design import NIC, Design
 from openrdma_sim.cluster import Cluster
-from openrdma_sim.tools.design import NIC, Design
-from openrdma_sim.waves import names, signals
+from openrdma_sim.views.waves import names, signals
 from openrdma_sim.world.kernel import NS
 from openrdma_sim.world.watchdog import NoProgress
 

@@ -7,10 +7,10 @@ from ctypes import c_char_p, c_int, c_size_t, c_uint, c_uint64, c_void_p, pointe
 from pathlib import Path
 from typing import Any
 
-from ..closing import Closing
+from ..driver.closing import Closing
+from ..driver.memory import PAGE_BYTES
 from ..errors import ArgumentError, CardError, check_range
 from ..gpu import GpuBuffer
-from ..memory import PAGE_BYTES
 from .device import GPU_PAGE_BYTES, Card
 from .dma import HostBuffer, check_within
 

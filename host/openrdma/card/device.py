@@ -5,11 +5,11 @@ from contextlib import ExitStack, suppress
 
 from ..abi import card, registers
 from ..abi.registers import Register
-from ..closing import Closing
-from ..control import WORD_MASK, Control
-from ..device import DmaBuffer
+from ..driver.closing import Closing
+from ..driver.control import WORD_MASK, Control
+from ..driver.device import DmaBuffer
+from ..driver.memory import PAGE_BYTES
 from ..errors import CardError, check_range
-from ..memory import PAGE_BYTES
 from .dma import DmaSpace, HostBuffer
 from .linux import Linux
 from .pci import find_card

@@ -4,7 +4,8 @@ from collections import Counter
 from collections.abc import Sequence
 from contextlib import ExitStack, closing
 
-from ..allocator import Slices
+from ..driver.allocator import Slices
+from ..driver.memory import LARGEST_PAGE, PAGE_BYTES
 from ..errors import (
     ArgumentError,
     CapacityError,
@@ -13,7 +14,6 @@ from ..errors import (
     check_power_of_two,
     check_range,
 )
-from ..memory import LARGEST_PAGE, PAGE_BYTES
 from . import pci
 from .linux import Linux, Mapping
 from .vfio import Vfio, explained

@@ -5,7 +5,7 @@ import socket
 import time
 from typing import Any
 
-from ..closing import Closing
+from ..driver.closing import Closing
 from ..errors import ArgumentError, DriverError
 
 _LONGEST_MESSAGE = 1 << 20

@@ -5,8 +5,8 @@ from random import Random
 from typing import NamedTuple
 
 from ..abi import token
-from ..contexts import Binding
-from ..driver import Driver
+from ..driver.contexts import Binding
+from ..driver.nic import Driver
 from ..errors import DriverTimeoutError, QpError
 from ..gpu import register
 from ..paths.entropy import Paths

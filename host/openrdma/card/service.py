@@ -4,12 +4,12 @@ import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 
-from ..closing import Closing
-from ..driver import Driver
+from ..driver.closing import Closing
+from ..driver.nic import Driver
+from ..driver.settings import Settings
 from ..errors import CardError, DriverError
 from ..recovery.policy import PolicyFactory
 from ..recovery.selective import SelectiveRepeat
-from ..settings import Settings
 from .device import Card
 from .status import Status, StatusServer, snapshot
 

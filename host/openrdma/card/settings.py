@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from ..addresses import format_mac, parse_ip
-from ..settings import QpAttributes, Settings
+from ..driver.addresses import format_mac, parse_ip
+from ..driver.settings import QpAttributes, Settings
 
 _LOCAL_MAC = 0x02 << 40
 

@@ -13,7 +13,7 @@ from typing import Any
 
 from ..abi import card as shell
 from ..abi import registers
-from ..driver import Driver
+from ..driver.nic import Driver
 from ..errors import CardError, DriverError
 from ..paths.health import EvState
 from ..paths.profiles import Profile

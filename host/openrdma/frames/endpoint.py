@@ -16,11 +16,11 @@ from ..abi.wire import (
     Opcode,
     Protocol,
 )
-from ..addresses import parse_ip, parse_mac
+from ..driver.addresses import parse_ip, parse_mac
+from ..driver.resources import Resources
+from ..driver.settings import PeerInfo
+from ..driver.timers import Timers
 from ..errors import ArgumentError, check_bits, check_range
-from ..resources import Resources
-from ..settings import PeerInfo
-from ..timers import Timers
 from .codec import ETHERTYPES, Datagram, Link, MalformedError, icrc, split
 from .port import RawPort
 

@@ -4,11 +4,11 @@ from collections import deque
 from contextlib import ExitStack
 
 from ..abi.records import PacketKind
-from ..addresses import parse_mac
-from ..contexts import Binding
-from ..memory import PAGE_BYTES, Access, ProtectionDomain, allocate_aligned, pages_of
-from ..resources import Resources
-from ..rings import RawRing
+from ..driver.addresses import parse_mac
+from ..driver.contexts import Binding
+from ..driver.memory import PAGE_BYTES, Access, ProtectionDomain, allocate_aligned, pages_of
+from ..driver.resources import Resources
+from ..driver.rings import RawRing
 from .codec import Link, encode_frame
 
 DRIVER_PD = ProtectionDomain(0)

@@ -4,10 +4,10 @@ from contextlib import ExitStack
 from ipaddress import ip_address
 
 from ..abi.wire import Protocol
-from ..addresses import format_mac
+from ..driver.addresses import format_mac
+from ..driver.resources import Resources
+from ..driver.timers import earliest
 from ..errors import ArgumentError
-from ..resources import Resources
-from ..timers import earliest
 from .codec import ETHERTYPES, MalformedError, decode_frame, decode_ip
 from .endpoint import Endpoint
 from .neighbours import ETHERTYPE_ARP, ICMPV6, Neighbours

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import Any, Protocol
 
-from ..driver import Driver
-from ..memory import ProtectionDomain, Region
+from ..driver.memory import ProtectionDomain, Region
+from ..driver.nic import Driver
 
 
 class GpuBuffer(Protocol):

@@ -5,13 +5,13 @@ from math import lcm
 from ..abi.causes import Cause
 from ..abi.layout import Field, Layout, reserved
 from ..abi.token import MAX_INDICES, MAX_MESSAGE, MAX_UNITS, STATUS_LINE
-from ..contexts import Binding
-from ..control import DEFAULT_TIMEOUT_NS
-from ..driver import Driver
+from ..driver.contexts import Binding
+from ..driver.control import DEFAULT_TIMEOUT_NS
+from ..driver.memory import ProtectionDomain
+from ..driver.nic import Driver
+from ..driver.qp import Context
+from ..driver.settings import QpAttributes
 from ..errors import check_aligned, check_range
-from ..memory import ProtectionDomain
-from ..qp import Context
-from ..settings import QpAttributes
 from .memory import Gpu, GpuBuffer
 
 QUEUE_BYTES = 256

@@ -8,7 +8,7 @@ from random import Random
 
 from ..abi.config import NicConfig
 from ..abi.tables import EV_LIST, HEALTH_WORD, Envelope, fold
-from ..addresses import parse_ip
+from ..driver.addresses import parse_ip
 from ..errors import ArgumentError, check_bits, check_range
 
 _EPHEMERAL_PORTS = 0xC000

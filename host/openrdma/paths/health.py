@@ -5,7 +5,7 @@ from enum import Enum, auto
 from itertools import cycle
 
 from ..abi.wire import Mark
-from ..timers import Timers
+from ..driver.timers import Timers
 
 LONGEST_PROBE_GAP_NS = 500_000
 _MISSES_BEFORE_SPARE = 2

@@ -4,11 +4,11 @@ from dataclasses import dataclass, replace
 from random import Random
 
 from ..abi.tables import EV, EV_INDEX, EV_LIST, HEALTH, HEALTH_WORD, QP_PATH, Envelope, fold
-from ..addresses import parse_mac
-from ..allocator import Slots
-from ..control import Control
+from ..driver.addresses import parse_mac
+from ..driver.allocator import Slots
+from ..driver.control import Control
+from ..driver.settings import PeerInfo, Settings
 from ..errors import ArgumentError, CapacityError
-from ..settings import PeerInfo, Settings
 from .entropy import Ev, Paths, build_list
 from .health import EvState, PathHealth
 

@@ -7,8 +7,8 @@ from ..abi.causes import Cause
 from ..abi.records import PROGRESS
 from ..abi.registers import PROGRESS_BASE
 from ..abi.wire import PSN_MASK
-from ..control import Control
-from ..memory import allocate_aligned
+from ..driver.control import Control
+from ..driver.memory import allocate_aligned
 
 _SENT = slice(PROGRESS.spans["sent"][0] // 8, sum(PROGRESS.spans["sent"]) // 8)
 _NONZERO = bytes([0] + [1] * 255)

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from ..abi.causes import Cause
 from ..abi.records import PACKET, TAIL_PROBE, TICK_NS, EventKind, PacketKind
 from ..abi.wire import PSN_MASK
-from ..commands import CommandQueue
-from ..device import DmaBuffer
+from ..driver.commands import CommandQueue
+from ..driver.device import DmaBuffer
+from ..driver.tuning import nominal_size
 from ..paths.profiles import Profile
-from ..tuning import nominal_size
 from .clock import PolicyClock
 from .policy import Action, GiveUp, Missing, Policy, Resend, Suspect, TailProbe, Window
 from .progress import Progress

@@ -4,7 +4,7 @@ from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from ..timers import earliest
+from ..driver.timers import earliest
 from .policy import (
     Action,
     Decision,

@@ -7,12 +7,12 @@ from contextlib import ExitStack
 from ..abi.causes import Cause
 from ..abi.records import EventKind
 from ..abi.tables import QP_STOP
-from ..control import Control
+from ..driver.control import Control
+from ..driver.rings import EventRing
+from ..driver.settings import Settings
+from ..driver.timers import Timers, earliest
+from ..driver.tuning import PROGRESS_INTERVAL_NS, Tuning, nominal_size
 from ..paths.profiles import Profile
-from ..rings import EventRing
-from ..settings import Settings
-from ..timers import Timers, earliest
-from ..tuning import PROGRESS_INTERVAL_NS, Tuning, nominal_size
 from .progress import ProgressArray
 from .requester import Record, Requester, StopQp
 from .rounds import RoundClock

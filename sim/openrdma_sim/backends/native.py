@@ -7,11 +7,11 @@ from importlib.resources import files
 from pathlib import Path
 
 from openrdma.abi.wire import MIN_FRAME
+from openrdma_flow import verilate
+from openrdma_flow.cache import digest
+from openrdma_flow.design import NIC, Design
 
 from ..ports import WIRE_OVERHEAD, Board
-from ..tools import verilate
-from ..tools.cache import digest
-from ..tools.design import NIC, Design
 from . import messages
 from .probes import probed
 from .simulator import SimulatorBackend

@@ -9,8 +9,8 @@ from collections import defaultdict
 from functools import lru_cache
 from typing import NamedTuple
 
-from ..tools import verilate
-from ..tools.design import NIC, Design, Pin
+from openrdma_flow import verilate
+from openrdma_flow.design import NIC, Design, Pin
 
 _SAMPLES, _PERIOD_BITS = 4, 8
 _MODULE = re.compile(rf"^module \\{NIC}\.(\S+) \((.*?)^endmodule$", re.M | re.S)

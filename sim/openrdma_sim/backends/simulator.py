@@ -6,9 +6,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from openrdma.abi.config import NicConfig
+from openrdma_flow.design import Design
 
 from ..ports import Board, NicOutputs, Window
-from ..tools.design import Design
 from .batched import BatchedBackend
 from .messages import Kind
 from .probes import probed

@@ -12,7 +12,7 @@ from openrdma.recovery.policy import PolicyFactory
 from openrdma.verbs import Paths, QpAttributes, Settings, usid_address
 
 from ..ports import Board, wire_time
-from ..waves.times import instant
+from ..views.waves.times import instant
 from ..world import watchdog
 from ..world.fabric import Fabric
 from ..world.faults import Outage

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from openrdma.verbs import ArgumentError, CapacityError, DriverError
+from openrdma_flow.inputs import InputError
 
 from ..backends.batched import BusError
-from ..inputs import InputError
-from ..lockstep import Mismatch
+from ..checks.lockstep import Mismatch
 from ..world.kernel import SimulationFault
 
 FAULTS = (SimulationFault, Mismatch, BusError, DriverError)

@@ -22,5 +22,5 @@ def factory(name: str, *, lockstep: bool = False, waves: Recording | None = None
     if name != "model" and waves:
         make = partial(make, waves=waves.path, window=waves.window)  # type: ignore[call-arg]
     if name != "model" and lockstep:
-        make = partial(import_module("openrdma_sim.lockstep").LockStep, make)
+        make = partial(import_module("openrdma_sim.checks.lockstep").LockStep, make)
     return waves.watching_backend(make) if name != "model" and waves else make

@@ -11,7 +11,7 @@ from openrdma.abi.tables import table_sizes
 from openrdma.abi.token import MAX_INDICES, STATUS_LINE
 from openrdma.verbs import Binding, Context, Driver, QpAttributes, QueuePair, Region, Settings
 
-from ..checkers import Checkers
+from ..checks.checkers import Checkers
 from ..ports import Nic
 from ..world.bus import Bus
 from ..world.cpu import Cpu, SimDevice

@@ -10,8 +10,8 @@ from openrdma.abi import wire
 from openrdma.abi.config import NicConfig
 
 from ..ports import Backend, Board, Window
-from ..waves.fst import WavesError
-from ..waves.journal import Frame, Journal, Run
+from ..views.waves.fst import WavesError
+from ..views.waves.journal import Frame, Journal, Run
 from ..world.faults import NEVER
 from ..world.kernel import US
 from ..world.switch import Fate, Transit
@@ -85,7 +85,7 @@ class Recording:
 
     def _finish(self, cluster: "Cluster") -> None:
         # Every cluster imports this module, and few write waves.
-        from ..waves import layout, names
+        from ..views.waves import layout, names
 
         start, end = self.window.start, min(self.window.end, cluster.kernel.now)
         if start + cluster.board.cycle_ps >= end:

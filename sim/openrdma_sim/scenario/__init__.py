@@ -1,6 +1,7 @@
 """Scenarios: files that describe a run, and the code that runs them."""
 
-from ..inputs import InputError
+from openrdma_flow.inputs import InputError
+
 from .loader import built_ins, load, nic_settings
 from .plan import Scenario, from_job
 from .runner import run

@@ -3,10 +3,10 @@
 from random import Random
 
 from openrdma.abi.config import NicConfig
+from openrdma_flow.inputs import InputError
 
 from ..cluster import Cluster
 from ..cluster.node import Node
-from ..inputs import InputError
 from ..world.memory import FRAME, PAGE_SIZES, Span, round_up
 from .plan import FlowPlan, Scenario
 

@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from openrdma.abi.config import NicConfig
+from openrdma_flow.inputs import InputError, KeyFault, parse_set, read_toml, validate
 
-from ..inputs import InputError, KeyFault, parse_set, read_toml, validate
 from .plan import Scenario, make_config, plan
 from .schema import Document
 

@@ -8,13 +8,14 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-from ..capture import dissector
-from ..capture.appender import Appender
-from ..capture.writer import PcapWriter
+from openrdma_flow.inputs import InputError
+
 from ..cluster import Cluster
 from ..cluster.node import FrameTap
-from ..inputs import InputError
 from ..ports import wire_time
+from ..views.capture import dissector
+from ..views.capture.appender import Appender
+from ..views.capture.writer import PcapWriter
 from ..world.kernel import NS
 
 _WRITTEN_BY_A_RUN = re.compile(

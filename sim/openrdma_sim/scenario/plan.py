@@ -7,10 +7,10 @@ from typing import Any
 
 from openrdma.abi.config import NicConfig
 from openrdma.abi.token import MAX_INDICES
-from openrdma.settings import MAX_RTT_NS
+from openrdma.driver.settings import MAX_RTT_NS
+from openrdma_flow.inputs import InputError, KeyFault, validate
 
 from ..cluster import base_rtt_ns
-from ..inputs import InputError, KeyFault, validate
 from ..workloads import Job
 from ..workloads.workload import Workload
 from ..world.gpu import unit_for

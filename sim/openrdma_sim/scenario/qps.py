@@ -8,10 +8,10 @@ from typing import TypeVar
 from openrdma.abi.config import NicConfig
 from openrdma.abi.tables import MPR_PACKETS, Envelope
 from openrdma.verbs import QpAttributes
+from openrdma_flow.inputs import KeyFault
 
 from ..cluster import Cluster
 from ..cluster.node import Endpoint, Node
-from ..inputs import KeyFault
 from ..workloads import Job
 from .schema import Document, Flow, Qp
 

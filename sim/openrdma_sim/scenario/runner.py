@@ -7,13 +7,13 @@ from pathlib import Path
 from typing import Any
 
 from openrdma.recovery.policy import PolicyFactory
+from openrdma_flow.progress import RunProgress
 
 from ..cluster import BackendChoice, Cluster
 from ..cluster.errors import noting_faults, refusing_settings
 from ..cluster.recording import Recording
-from ..report import Recorder, render
-from ..tools.progress import RunProgress
-from ..waves.journal import FST_NAME
+from ..views.report import Recorder, render
+from ..views.waves.journal import FST_NAME
 from ..world.faults import NEVER, Outage
 from ..world.kernel import NS, US
 from . import results

@@ -6,7 +6,8 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, BeforeValidator, Field, create_model
 
 from openrdma.abi.config import NicConfig
-from openrdma.settings import MAX_MPR, MAX_WIMM
+from openrdma.driver.settings import MAX_MPR, MAX_WIMM
+from openrdma_flow.inputs import Section
 
 from ..workloads.all_reduce import AllReduce
 from ..workloads.moe import Moe
@@ -18,7 +19,6 @@ from ..world.settings import (
     Fault,
     HostSettings,
     Microseconds,
-    Section,
     Size,
     Whole,
 )

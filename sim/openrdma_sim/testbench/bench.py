@@ -15,11 +15,11 @@ from openrdma.abi import tables
 from openrdma.abi.config import NicConfig
 from openrdma.abi.layout import Layout
 from openrdma.abi.tables import table_sizes
+from openrdma_flow.design import Pin
 
 from ..backends.handshake import RuleBroken
 from ..model.tables import Tables
 from ..ports import Board
-from ..tools.design import Pin
 from .runner import SETUP_VARIABLE
 from .streams import Beat, Fields, Mismatch, Sink, Source, Stream
 

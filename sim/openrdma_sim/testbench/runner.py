@@ -10,11 +10,12 @@ from dataclasses import asdict
 from pathlib import Path
 from xml.etree import ElementTree
 
+from openrdma_flow import cocotb_sim, verilate
+from openrdma_flow.design import Design
+
 from ..ports import Board
-from ..tools import cocotb_sim, verilate
-from ..tools.design import Design
-from ..waves import bench as bench_waves
-from ..waves.fst import WavesError
+from ..views.waves import bench as bench_waves
+from ..views.waves.fst import WavesError
 from ..world.kernel import NS
 
 SETUP_VARIABLE = "OPENRDMA_BENCH"

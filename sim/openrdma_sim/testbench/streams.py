@@ -7,9 +7,9 @@ from enum import Enum
 from typing import Any
 
 from openrdma.abi.layout import Header
+from openrdma_flow.design import Pin
 
 from ..backends.handshake import Handshake
-from ..tools.design import Pin
 
 Fields = Mapping[str, Any]
 """Integers by field name; a nested struct is a nested dictionary, or a dotted name."""

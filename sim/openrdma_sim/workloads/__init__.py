@@ -1,7 +1,8 @@
 """GPU programs that run on every node: the API to write them in, and the built-in ones."""
 
 from ..world.gpu import WrongResult
-from .job import Channel, Flags, Job, Slots
+from .arrays import Channel, Flags, Slots
+from .job import Job
 from .pipe import Pipe
 from .warp import Warp
 

@@ -12,7 +12,7 @@ from ..world.kernel import US
 from .job import GpuKernel, Job
 from .rank import Rank
 from .transfer import Transfer, gbps
-from .warp import Warp
+from .warp import Grid, Warp
 
 Connect = Callable[[Node, Node], tuple[Endpoint, Endpoint]]
 
@@ -75,7 +75,8 @@ class Launch:
         }
 
     def _run(self, thread: Thread, rank: Rank, kernel: GpuKernel, index: int) -> Steps:
-        warp = Warp(self.job, kernel, index, rank, thread)
+        grid = Grid(kernel.program.__name__, self.job.ranks, kernel.warps, kernel.barrier)
+        warp = Warp(grid, index, rank, thread)
         self._warps.append(warp)
         try:
             yield from kernel.program(warp)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from ..cluster.node import Node
 from ..world.memory import Buffer
-from .job import Channel, Slots
+from .arrays import Channel, Slots
 from .transfer import Transfer
 
 

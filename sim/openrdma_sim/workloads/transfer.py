@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from openrdma.abi.causes import Cause
 
-from ..checkers.placement import Window
+from ..checks.checkers.placement import Window
 from ..cluster.node import Endpoint
 from ..world.frames import psn_distance
 from .flag_times import FlagTimes

@@ -1,36 +1,46 @@
 """What a kernel can do."""
 
 from collections.abc import Callable, Iterable
+from typing import NamedTuple
 
 from openrdma.abi import token
 
 from ..world.gpu import Steps, Thread, WrongResult
 from ..world.kernel import NS
-from .job import Channel, Flags, GpuKernel, Job, Slots
+from .arrays import Channel, Flags, Slots
 from .rank import Rank
 from .transfer import Transfer
+
+
+class Grid(NamedTuple):
+    """The warps that run one kernel: `warps` on each of `ranks`."""
+
+    name: str
+    ranks: int
+    warps: int
+    barrier: Flags
 
 
 class Warp:
     """Call whatever returns `Steps` with `yield from`. The rest takes no simulated time."""
 
-    def __init__(self, job: Job, kernel: GpuKernel, index: int, own: Rank, thread: Thread) -> None:
+    def __init__(self, grid: Grid, index: int, own: Rank, thread: Thread) -> None:
         self.rank = own.node.index
         self.index = index
-        self.peers = [(self.rank + hop) % job.ranks for hop in range(1, job.ranks)]
+        self.peers = [(self.rank + hop) % grid.ranks for hop in range(1, grid.ranks)]
         """The other ranks, from the next one on, so that not all ranks begin with the same."""
         self.waits_for: str | None = None
-        self._kernel, self._own, self._thread = kernel, own, thread
+        self._grid, self._own, self._thread = grid, own, thread
         self._gpu = own.node.gpu
         self._used: dict[Transfer, None] = {}
         self._syncs = 0
 
     def __str__(self) -> str:
-        return f"rank {self.rank}, warp {self.index} of {self._kernel.program.__name__}"
+        return f"rank {self.rank}, warp {self.index} of {self._grid.name}"
 
     def share(self, count: int) -> range:
         """This warp's part of `range(count)`, among the warps of its kernel."""
-        return range(self.index, count, self._kernel.warps)
+        return range(self.index, count, self._grid.warps)
 
     def read(self, slots: Slots, index: int) -> bytes:
         return self._own.buffers[slots].read(slots.offset(index), slots.size)
@@ -90,10 +100,10 @@ class Warp:
         After it, any warp's signal follows the puts of all of them.
         """
         yield from self._thread.fence()
-        barrier, self._syncs = self._kernel.barrier, self._syncs + 1
+        barrier, self._syncs = self._grid.barrier, self._syncs + 1
         self.add(barrier, 0)
         yield from self._thread.wait_flag(
-            self._own.buffers[barrier], 0, self._syncs * self._kernel.warps
+            self._own.buffers[barrier], 0, self._syncs * self._grid.warps
         )
 
     def quiet(self) -> Steps:

@@ -5,7 +5,9 @@ from typing import Annotated
 
 from pydantic import Field
 
-from ..world.settings import Section, Size, Whole
+from openrdma_flow.inputs import Section
+
+from ..world.settings import Size, Whole
 from .job import Job
 
 Warps = Annotated[Whole, Field(ge=1, le=1024)]

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import cast
 
-from openrdma.device import DmaBuffer
+from openrdma.driver.device import DmaBuffer
 
 from . import watchdog
 from .bus import Bus

@@ -4,7 +4,9 @@ import re
 from fractions import Fraction
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import BeforeValidator, Field, model_validator
+
+from openrdma_flow.inputs import Section
 
 _SIZE = re.compile(r"(\d+(?:_\d+)*(?:\.\d+)?)\s*(?:([kmg])(i?)b|b|bytes?)?", re.IGNORECASE)
 
@@ -39,10 +41,6 @@ Gbps = Annotated[float, Field(ge=0.1, le=3200)]
 Nanoseconds = Annotated[float, Field(ge=0, le=1_000_000)]
 Microseconds = Annotated[float, Field(ge=0, le=10_000_000)]
 AnyCase = BeforeValidator(_lower)
-
-
-class Section(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, strict=True, allow_inf_nan=False)
 
 
 class HostSettings(Section):

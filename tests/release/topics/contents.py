@@ -8,9 +8,10 @@ from ..record import Topic
 
 
 def survey(release):
-    from openrdma.verbs import PeerInfo
     from openrdma_sim.boards.catalog import load_card
     from openrdma_sim.replay import load_setup
+
+    from openrdma.verbs import PeerInfo
     from openrdma_sim.scenario import load
 
     folder = release / "stored"

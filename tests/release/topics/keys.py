@@ -11,6 +11,7 @@ from ..stored import openrdma
 def survey(release):
     from openrdma_sim.boards.catalog import BoardSpec, boards
     from openrdma_sim.replay import Setup
+
     from openrdma_sim.scenario import built_ins, load
 
     files = {"scenario": type(load("lossless").document), "setup": Setup, "board": BoardSpec}

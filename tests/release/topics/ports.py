@@ -11,9 +11,10 @@ _OTHER_WIDTH = 1024
 
 
 def survey(release):
-    from openrdma.abi.config import NicConfig
     from openrdma_sim.boards.designs import SHELL_BLOCKS, shell
     from openrdma_sim.tools.design import Design, blocks
+
+    from openrdma.abi.config import NicConfig
 
     default, other = NicConfig(), NicConfig(**_OTHER, data_width=_OTHER_WIDTH)
     pairs = [

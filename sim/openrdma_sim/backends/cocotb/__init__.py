@@ -10,10 +10,11 @@ import tempfile
 from multiprocessing import Pipe
 from pathlib import Path
 
+from openrdma_flow import cocotb_sim
+from openrdma_flow.design import NIC, Design, Pin
+from openrdma_flow.toolchain import ToolError, log_tail
+
 from ...ports import Board
-from ...tools import cocotb_sim
-from ...tools.design import NIC, Design, Pin
-from ...tools.toolchain import ToolError, log_tail
 from ..probes import probed
 from ..simulator import SimulatorBackend
 
@@ -32,7 +33,7 @@ class CocotbBackend(SimulatorBackend):
         self._log = Path(self._scratch.name) / "cocotb.log"
         results = self._log.with_name("results.xml")
         environment = cocotb_sim.environment(_TOP, f"{__name__}.server", results, board.seed)
-        environment |= cocotb_sim.window_setting(self._window)
+        environment |= cocotb_sim.window_setting(self._window.start, self._window.end)
         self._pipe, theirs = Pipe()
         with theirs, self._log.open("w") as log:
             self._child = subprocess.Popen(

@@ -12,7 +12,8 @@ import cocotb
 from cocotb.clock import Clock
 from cocotb.triggers import FallingEdge, RisingEdge
 
-from ...tools.cocotb_sim import window_setting
+from openrdma_flow.cocotb_sim import window_setting
+
 from ..handshake import RuleBroken
 from ..messages import BUSES, COUNTS, RESET_CYCLES, Kind, Message, decode
 from . import PIPE_VARIABLE
@@ -141,7 +142,7 @@ async def serve(dut: Any) -> None:
                 pipe.send_bytes(b"".join(outbox))
                 outbox.clear()
                 batch, cycles, window = pipe.recv()
-                os.environ.update(window_setting(window))
+                os.environ.update(window_setting(window.start, window.end))
                 await cluster.run(batch, cycles)
     finally:
         logging.disable(logging.NOTSET)

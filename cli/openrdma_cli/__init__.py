@@ -1,0 +1,68 @@
+"""The `openrdma` command."""
+
+from collections import ChainMap
+from collections.abc import Iterator, Mapping
+from pkgutil import resolve_name
+from typing import Any
+
+import typer
+from typer.core import TyperGroup
+
+_COMMANDS = {
+    "sim": "sim:sim",
+    "waves": "waves:waves",
+    "follow": "follow:follow",
+    "generate": "generate:generate",
+    "synth": "synth:synth",
+    "route": "route:route",
+    "bench": "bench:bench",
+    "replay": "replay:replay",
+    "decode": "decode:decode",
+    "dissector": "dissector:dissector",
+    "card": "card:card",
+    "verify": "verify:app",
+}
+"""Each command's module, and its function or group there."""
+
+_SETTINGS: dict[str, Any] = {
+    "add_completion": False,
+    "pretty_exceptions_enable": False,
+    "context_settings": {"help_option_names": ["-h", "--help"]},
+}
+
+
+class _Commands(Mapping[str, Any]):
+    """Imports a command only when it is used, so that `card` loads no hardware tool."""
+
+    def __getitem__(self, name: str) -> Any:
+        found = resolve_name(f"{__name__}.{_COMMANDS[name]}")
+        holder = typer.Typer(**_SETTINGS)
+        if isinstance(found, typer.Typer):
+            holder.add_typer(found, name=name)
+        else:
+            holder.command(name)(found)
+        return typer.main.get_group(holder).commands[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(_COMMANDS)
+
+    def __len__(self) -> int:
+        return len(_COMMANDS)
+
+
+class _Group(TyperGroup):
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**options)
+        self.commands = ChainMap(self.commands, _Commands())  # type: ignore[arg-type]
+
+
+app = typer.Typer(cls=_Group, no_args_is_help=True, **_SETTINGS)
+
+
+@app.callback()
+def _openrdma() -> None:
+    """Simulate and generate a GPU-native, multi-path RDMA NIC."""
+
+
+def main() -> None:
+    app(prog_name="openrdma")

@@ -1,0 +1,110 @@
+"""Options and conventions that the commands share."""
+
+import math
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from rich import progress as bars
+from rich.console import Console
+
+from openrdma_flow import progress
+from openrdma_flow.inputs import InputError
+from openrdma_flow.progress import RunProgress
+from openrdma_flow.toolchain import ToolError
+
+FOUND_FAULT = 1
+BAD_INPUT = 2
+
+console = Console(highlight=False, markup=False, soft_wrap=True)
+errors = progress.console
+
+
+class BackendName(StrEnum):
+    COCOTB = "cocotb"
+    NATIVE = "native"
+    MODEL = "model"
+
+
+Sets = Annotated[
+    list[str] | None,
+    typer.Option("--set", metavar="KEY=VALUE", help="Override a key. May be repeated."),
+]
+BackendOption = Annotated[
+    BackendName,
+    typer.Option(
+        case_sensitive=False, help="The RTL on cocotb, the RTL in a faster harness, or the model."
+    ),
+]
+Waves = Annotated[bool, typer.Option("--waves", help="Write a waveform, for `waves` and `follow`.")]
+Window = Annotated[
+    str | None,
+    typer.Option(metavar="FROM:TO", help="As --waves, but only for these microseconds of the run."),
+]
+Lockstep = Annotated[
+    bool, typer.Option("--lockstep", help="Hold the RTL to the model, byte for byte.")
+]
+Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+Capture = Annotated[Path, typer.Argument(help="A pcap or pcapng file of Ethernet frames.")]
+Out = Annotated[Path, typer.Option(metavar="DIR", help="The folder to write to.")]
+
+
+@contextmanager
+def usage_errors() -> Iterator[None]:
+    """Turns bad input into one line and exit status 2."""
+    try:
+        yield
+    except (InputError, ToolError, OSError) as error:
+        errors.print(f"error: {error}", style="red")
+        raise typer.Exit(BAD_INPUT) from None
+
+
+@contextmanager
+def progress_bar() -> Iterator[RunProgress]:
+    """The bar starts with its first update, after any build has shown its own."""
+    columns = (*bars.Progress.get_default_columns(), bars.TimeElapsedColumn())
+    bar = bars.Progress(*columns, console=errors, transient=True, disable=not errors.is_terminal)
+    task = bar.add_task("")
+    with ExitStack() as stack:
+
+        def update(doing: str, done: int, total: int) -> None:
+            if not bar.disable and not bar.live.is_started:
+                stack.enter_context(bar)
+            bar.update(task, description=doing, completed=done, total=total or None)
+
+        yield update
+
+
+def check_rtl_options(backend: BackendName, waves: bool, lockstep: bool) -> None:
+    if backend == BackendName.MODEL and (waves or lockstep):
+        option = "--waves" if waves else "--lockstep"
+        raise InputError(f"{option} needs the RTL: use --backend native or cocotb")
+
+
+def exit_on_faults(faults: list[str], advice: str | None = None) -> None:
+    for fault in faults[:10]:
+        errors.print(f"FAILED: {fault}", style="red")
+    if faults:
+        if advice:
+            errors.print(advice)
+        raise typer.Exit(FOUND_FAULT)
+
+
+def parse_window(text: str | None) -> tuple[float, float] | None:
+    if text is None:
+        return None
+    try:
+        first, last = (part.strip().removesuffix("us") for part in text.split(":"))
+        start, end = float(first or 0), float(last or math.inf)
+    except ValueError:
+        raise InputError(f'--window: "{text}" is not FROM:TO in microseconds, like 10:25') from None
+    if not 0 <= start < end:
+        raise InputError(f'--window: in "{text}", FROM must be at least 0, and less than TO')
+    return start, end
+
+
+def note_empty_window(window: str | None) -> None:
+    errors.print(f"note: the run ended before --window {window} began, so it has no waveform")

@@ -1,0 +1,22 @@
+"""`openrdma dissector`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from openrdma_sim.views.capture.dissector import FILE_NAME, lua
+
+from .common import console, usage_errors
+
+
+def dissector(
+    out: Annotated[
+        Path, typer.Option(metavar="DIR", help="The folder, such as Wireshark's for plugins.")
+    ] = Path("build"),
+) -> None:
+    """Write mrc.lua, the Wireshark dissector for MRC."""
+    with usage_errors():
+        out.mkdir(parents=True, exist_ok=True)
+        (out / FILE_NAME).write_text(lua(), encoding="utf-8")
+    console.print(f"Wrote {out / FILE_NAME}")

@@ -1,0 +1,96 @@
+"""`openrdma generate`."""
+
+from collections.abc import Iterable, Sequence
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from openrdma.abi import card
+from openrdma.abi.config import NicConfig
+from openrdma_flow import verilate
+from openrdma_flow.boards import designs
+from openrdma_flow.boards.catalog import Card, boards, load_card
+from openrdma_flow.boards.folder import bare_folder, board_folder
+from openrdma_flow.design import Design, blocks
+from openrdma_flow.inputs import InputError
+from openrdma_flow.toolchain import ToolError
+from openrdma_sim.scenario import nic_settings
+
+from .common import Out, Sets, console, exit_on_faults, usage_errors
+
+Block = Annotated[
+    str | None, typer.Option(metavar="NAME", help="One block, such as sprayer, and not the NIC.")
+]
+BoardName = Annotated[
+    str | None,
+    typer.Option(
+        metavar="NAME",
+        help=f"A Vivado build for a card: {', '.join(boards())}, or the folder of your own.",
+    ),
+]
+Lint = Annotated[bool, typer.Option("--lint", help="Also check the Verilog with Verilator.")]
+
+
+def _unknown(kind: str, name: str, known: Iterable[str]) -> InputError:
+    known = list(known)
+    near = "".join(f' did you mean "{one}"?' for one in get_close_matches(name.lower(), known, 1))
+    return InputError(f"--{kind} {name}: no such {kind};{near} there are {', '.join(known)}")
+
+
+def chosen_design(sets: Sequence[str] | None, block: str | None) -> Design:
+    config, _ = nic_settings(sets or [])
+    if block is not None and block not in (known := [*blocks(), *designs.SHELL_BLOCKS]):
+        raise _unknown("block", block, known)
+    return Design(config, block, designs.SHELL_BLOCKS.get(block or ""))
+
+
+def _chosen_board(sets: Sequence[str], name: str) -> tuple[Card, NicConfig]:
+    """Unless a setting says otherwise, the NIC has all of the board's ports."""
+    if name.lower() not in boards() and not (name and Path(name).is_dir()):
+        raise _unknown("board", name, boards())
+    board = load_card(boards().get(name.lower(), Path(name)))
+    cages = len(board.spec.port)
+    config, clock_mhz = nic_settings([f"nic.ports={cages}", *sets])
+    width, mhz = card.CARD_DATA_WIDTH, card.CARD_CLOCK_KHZ // 1000
+    for key, fits, limit in (
+        ("ports", config.ports <= cages, f"has {cages} ports"),
+        ("data_width", config.data_width == width, f"has a PCIe bridge of {width} bits"),
+        ("clock_mhz", clock_mhz == mhz, f"runs on its PCIe bridge's clock of {mhz} MHz"),
+    ):
+        if not fits:
+            raise InputError(f"--set nic.{key}: the {board.spec.title} {limit}")
+    return board, config
+
+
+def generate(
+    sets: Sets = None,
+    board: BoardName = None,
+    block: Block = None,
+    out: Out = Path("build"),
+    lint: Lint = False,
+) -> None:
+    """Write the Verilog, the C headers, the register map and the scripts for Vivado."""
+    with usage_errors():
+        if out.exists() and not out.is_dir():
+            raise InputError(f"--out {out}: this is a file, not a folder")
+        if board is None:
+            design = chosen_design(sets, block)
+            top, files = design.top, bare_folder(design, nic_settings(sets or [])[1])
+        elif block is None:
+            top, files = designs.TOP, board_folder(*_chosen_board(sets or [], board))
+        else:
+            raise InputError("--board builds the whole NIC: leave out --block")
+        out.mkdir(parents=True, exist_ok=True)
+        for name, text in files.items():
+            (out / name).write_text(text)
+            console.print(out / name)
+    if board is not None:
+        console.print(f"To build it: vivado -mode batch -source {out / 'build.tcl'}")
+    if lint:
+        modules = [text for name, text in files.items() if name.endswith(".v")]
+        try:
+            verilate.lint(designs.joined(f"{top}.v", *modules), top)
+        except ToolError as error:
+            exit_on_faults([str(error)])

@@ -1,0 +1,69 @@
+"""Builds simulators that embed cocotb, and says how to start them."""
+
+import os
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+
+import find_libpython
+from cocotb_tools import config
+
+from . import verilate
+from .toolchain import ToolError
+
+# cocotb's main loop dumps every step, so it is given a trace file that leaves some out.
+_WINDOWED_FST = b"""#include "verilated_fst_c.h"
+struct WindowedFst : VerilatedFstC {
+    void dump(uint64_t time) {
+        unsigned long long start = 0, end = ~0ULL;
+        if (auto window = getenv("OPENRDMA_WINDOW")) sscanf(window, "%llu %llu", &start, &end);
+        if (start <= time && time <= end) VerilatedFstC::dump(time);
+    }
+};
+#define VerilatedFstC WindowedFst
+"""
+
+
+def build(top: str, sources: Mapping[str, bytes], visible: str, *, waves: bool) -> Path:
+    """`visible` is Verilator control text that names what cocotb may touch; the rest runs fast."""
+    main = config.share_dir / "lib" / "verilator" / "verilator.cpp"
+    files = {"visible.vlt": f"`verilator_config\n{visible}\n".encode(), **sources}
+    files["main.cpp"] = _WINDOWED_FST * waves + main.read_bytes()
+    libraries = config.libs_dir
+    flags = ["--vpi", "-LDFLAGS", f"'-Wl,-rpath,{libraries}' '-L{libraries}' -lcocotbvpi_verilator"]
+    return verilate.build(f"Compiling {top} for cocotb", top, files, flags, waves=waves)
+
+
+def command(simulator: Path, waves: Path | None, seed: int) -> list[str]:
+    scramble = ["+verilator+rand+reset+2", f"+verilator+seed+{verilate.power_up_seed(seed)}"]
+    trace = ["--trace", "--trace-file", str(waves.resolve())] if waves else []
+    return [str(simulator), *scramble, *trace]
+
+
+def window_setting(start: int, end: int) -> dict[str, str]:
+    """For the simulator's environment, which it reads again at each step."""
+    return {"OPENRDMA_WINDOW": f"{start} {end}"}
+
+
+def environment(top: str, module: str, results: Path, seed: int) -> dict[str, str]:
+    """Makes the simulator run the cocotb tests of `module`."""
+    python = os.environ.get("LIBPYTHON_LOC") or find_libpython.find_libpython()
+    if not python:
+        raise ToolError(
+            f"cocotb needs a shared libpython, and {sys.executable} has none. "
+            "Install it, or use a Python of uv's own: `uv sync --managed-python`."
+        )
+    return {
+        **os.environ,
+        "GPI_USERS": f"{python};{config.pygpi_entry_point()}",
+        "PYGPI_PYTHON_BIN": sys.executable,
+        "PYTHONPATH": os.pathsep.join(os.path.abspath(folder) for folder in sys.path),
+        "PYTHONWARNINGS": "ignore::DeprecationWarning",
+        # By default cocotb has pytest rewrite every library that it imports, which takes seconds.
+        "COCOTB_REWRITE_ASSERTION_FILES": "test_*.py",
+        "TOPLEVEL_LANG": "verilog",
+        "COCOTB_TOPLEVEL": top,
+        "COCOTB_TEST_MODULES": module,
+        "COCOTB_RESULTS_FILE": str(results),
+        "COCOTB_RANDOM_SEED": str(seed),
+    }

@@ -1,0 +1,56 @@
+"""What a QP's attributes come to, once its peer's limits are known."""
+
+from dataclasses import dataclass
+
+from ..abi.wire import PSN_MASK
+from ..recovery.policy import Limits
+from .settings import RETRY_FOREVER, PeerInfo, QpAttributes, Settings
+from .tuning import Tuning, nominal_size
+
+
+@dataclass(frozen=True)
+class Terms:
+    attributes: QpAttributes
+    peer: PeerInfo
+
+    @property
+    def mtu(self) -> int:
+        return min(self.attributes.mtu, self.peer.mtu)
+
+    def cwnd(self, tuning: Tuning) -> int:
+        own = self.attributes
+        return tuning.max_cwnd if own.nscc else own.window_packets * nominal_size(self.mtu)
+
+    def start_fields(self) -> dict[str, int]:
+        """For the QP_START table."""
+        return {
+            "rq_psn": self.peer.psn,
+            "messages": self.attributes.start_messages,
+            "rq_messages": self.peer.messages & PSN_MASK,
+            "sq_rqmsn": self.attributes.start_rqmsn,
+            "first_rqmsn": self.peer.rqmsn,
+        }
+
+    def qp_fields(self) -> dict[str, int]:
+        """For the QP table."""
+        own, peer = self.attributes, self.peer
+        switches = ("p_key", "flag_mode", "ordered", "trim_nack", "nscc")
+        return {name: getattr(own, name) for name in switches} | {
+            "mtu": (self.mtu // 256).bit_length() - 1,
+            "mpr": min(own.mpr, peer.mpr),
+            "max_wimm": max(1, min(own.max_wimm, peer.max_wimm)),
+            "mpr_dest": own.responder_mpr,
+            "max_wimm_dest": own.responder_wimm,
+            "dynamic_mpr": own.dynamic_mpr and peer.dynamic_mpr,
+        }
+
+    def limits(self, settings: Settings) -> Limits:
+        exponential = self.attributes.exponential_retries
+        return Limits(
+            timeout_ns=1024 << self.attributes.timeout,
+            linear_retries=self.attributes.linear_retries,
+            exponential_retries=None if exponential == RETRY_FOREVER else exponential,
+            base_rtt_ns=settings.base_rtt_ns,
+            reorder_ns=settings.hole_age_ns,
+            cpu_latency_ns=settings.cpu_latency_ns,
+        )

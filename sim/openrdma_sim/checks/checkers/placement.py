@@ -1,0 +1,185 @@
+"""Exactly once, and flags after data: each write to memory is matched to a packet that arrived."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from openrdma.abi.wire import PSN_MASK, Opcode
+
+from ...world.frames import Headers, psn_distance
+from ...world.memory import FRAME
+from .promises import Promise, Report
+from .tables import Entry, Tables
+
+_HORIZON = 1 << 16
+"""No NIC takes a packet this far past what is in memory."""
+
+
+@dataclass(slots=True, eq=False)
+class Window:
+    """One life of a responder. Everything up to `placed` is in memory."""
+
+    index: int
+    placed: int
+    last_write: int
+    payload: int = 0
+    duplicates: int = 0
+    packets: dict[int, "Packet"] = field(default_factory=dict)
+
+
+class Store(NamedTuple):
+    """What one copy of a packet asks for."""
+
+    va: int
+    data: bytes
+    is_flag: bool
+    region: Entry
+
+
+@dataclass(slots=True, eq=False)
+class Packet:
+    """The NIC may drop a copy and take a later one with newer bytes, so each copy is kept."""
+
+    window: Window
+    psn: int
+    stored: int = 0
+    complete: bool = False
+    pieces: list["Piece"] = field(default_factory=list)
+
+
+@dataclass(slots=True, eq=False)
+class Piece:
+    """Bytes of a packet that may still be written at a bus address."""
+
+    packet: Packet
+    store: Store
+    address: int
+    data: bytes
+
+
+class Placement:
+    def __init__(self, tables: Tables, report: Report) -> None:
+        self.placed_bytes = 0
+        self.placed_packets = 0
+        self._tables = tables
+        self._report = report
+        self.windows: dict[int, Window] = {}
+        self._pieces: dict[int, list[Piece]] = {}
+        tables.on_start.append(self._start)
+
+    def arrived(self, headers: Headers) -> None:
+        """Notes what a write, whole and with a good FCS, entitles the NIC to store."""
+        index = headers.dqp & self._tables.config.qps - 1
+        qp, window = self._tables.qps.get(index), self.windows.get(index)
+        if not qp or not window or qp["qpn"] != headers.dqp or not headers.matches(qp["p_key"]):
+            return
+        if (write := headers.write()) is None or not headers.icrc_is_good():
+            return
+        distance = psn_distance(headers.psn, window.placed)
+        window.duplicates += distance <= 0 or headers.psn in window.packets
+        if not 0 < distance < _HORIZON:
+            return
+        va, rkey, _, immediate, data = write
+        is_flag = headers.opcode == Opcode.WRITE_ONLY_IMM and not data and qp["flag_mode"] == 1
+        if is_flag and immediate is not None:
+            data = immediate.to_bytes(4, "little")
+        if (packet := window.packets.get(headers.psn)) is None:
+            packet = window.packets[headers.psn] = Packet(window, headers.psn)
+        if packet.complete:
+            return
+        if not data:
+            self._complete(packet)
+        elif region := self._tables.region(rkey, qp["pd"], va, len(data)):
+            store = Store(va, data, is_flag, region)
+            if store not in [piece.store for piece in packet.pieces]:
+                self._entitle(packet, store)
+
+    def claim(self, address: int, data: bytes) -> Piece | None:
+        """The piece that this write stores: of several alike, the earliest in its window."""
+        best, nearest = None, _HORIZON
+        for piece in self._pieces.get(address, ()):
+            packet = piece.packet
+            distance = psn_distance(packet.psn, packet.window.placed)
+            if distance < nearest and piece.data.startswith(data):
+                best, nearest = piece, distance
+        return best
+
+    def stored(self, piece: Piece, size: int) -> None:
+        packet, store, window = piece.packet, piece.store, piece.packet.window
+        self._check_order(packet, store.is_flag)
+        if window.index not in self._tables.qps or not self._is_registered(store.region):
+            self._report(Promise.EXACTLY_ONCE, f"it wrote {piece.address:#x} after its release")
+        self._withdraw(piece)
+        if size < len(piece.data):
+            self._offer(Piece(packet, store, piece.address + size, piece.data[size:]))
+        if not store.is_flag:
+            self.placed_bytes += size
+            window.payload += size
+        packet.stored += size
+        if packet.stored >= len(store.data):
+            self._complete(packet)
+
+    def acknowledged(self, index: int, psn: int) -> None:
+        window = self.windows.get(index)
+        if window and psn_distance(psn, window.placed) > 0:
+            detail = f"QP {index} acknowledged PSN {psn} with only {window.placed} in memory"
+            self._report(Promise.FLAG_AFTER_DATA, detail)
+
+    def unplaced(self) -> Iterator[str]:
+        for index, window in self.windows.items():
+            if window.packets and not self._tables.is_ending(index):
+                psn = window.placed + 1 & PSN_MASK
+                fate = "arrived and is not in memory" if psn in window.packets else "never arrived"
+                yield f"PSN {psn} of QP {index} {fate}"
+
+    def _check_order(self, packet: Packet, is_flag: bool) -> None:
+        window = packet.window
+        if is_flag:
+            if packet.psn != (late := window.placed + 1 & PSN_MASK):
+                detail = f"the flag with PSN {packet.psn} landed before PSN {late}"
+                self._report(Promise.FLAG_AFTER_DATA, f"on QP {window.index}, {detail}")
+        elif (qp := self._tables.qps.get(window.index)) and qp["ordered"]:
+            if psn_distance(packet.psn, window.last_write) < 0:
+                detail = f"ordered QP {window.index} wrote PSN {packet.psn} after a later one"
+                self._report(Promise.EXACTLY_ONCE, detail)
+            window.last_write = packet.psn
+
+    def _is_registered(self, region: Entry) -> bool:
+        return self._tables.regions.get(region["key"] & self._tables.config.regions - 1) == region
+
+    def _entitle(self, packet: Packet, store: Store) -> None:
+        va, data, _, region = store
+        while data:
+            size = FRAME - va % FRAME
+            if (address := self._tables.translate(region, va)) is not None:
+                self._offer(Piece(packet, store, address, data[:size]))
+            va, data = va + size, data[size:]
+
+    def _offer(self, piece: Piece) -> None:
+        piece.packet.pieces.append(piece)
+        self._pieces.setdefault(piece.address, []).append(piece)
+
+    def _withdraw(self, piece: Piece) -> None:
+        piece.packet.pieces.remove(piece)
+        others = self._pieces[piece.address]
+        others.remove(piece)
+        if not others:
+            del self._pieces[piece.address]
+
+    def _complete(self, packet: Packet) -> None:
+        packet.complete = True
+        self.placed_packets += 1
+        while packet.pieces:
+            self._withdraw(packet.pieces[-1])
+        window = packet.window
+        while (first := window.packets.get(window.placed + 1 & PSN_MASK)) and first.complete:
+            window.placed = first.psn
+            del window.packets[first.psn]
+
+    def _start(self, index: int, start: Entry) -> None:
+        if former := self.windows.get(index):
+            for packet in former.packets.values():
+                while packet.pieces:
+                    self._withdraw(packet.pieces[-1])
+        before = start["rq_psn"] - 1 & PSN_MASK
+        self.windows[index] = Window(index, before, before)

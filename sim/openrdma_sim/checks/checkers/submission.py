@@ -1,0 +1,128 @@
+"""One store starts a transfer: packets follow from tokens alone, and only payload is fetched."""
+
+from collections import deque
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from openrdma.abi.tables import CONTEXT, QpState
+from openrdma.abi.token import DOORBELL_WINDOW, MAX_MESSAGE, PUT_TOKEN, SIGNAL_TOKEN, Op
+from openrdma.abi.wire import PSN_MASK
+
+from ...world.frames import Headers, psn_distance
+from .promises import Promise, Report
+from .sources import Sources
+from .tables import Entry, Tables
+
+_ADDRESS = (1 << 64) - 1
+
+
+class Message(NamedTuple):
+    va: int
+    rkey: int
+    length: int
+    flag: int | None
+
+
+@dataclass
+class Posted:
+    """A QP's messages from the one that starts at `psn`."""
+
+    psn: int
+    messages: deque[Message] = field(default_factory=deque)
+    refused: bool = False
+    sent: int = 0
+    """Packets of the first message that have left."""
+
+
+def _messages(context: Entry, token: int) -> list[Message] | None:
+    """None for a token that must be refused."""
+    op = token >> 62
+    fields = (SIGNAL_TOKEN if op == Op.SIGNAL else PUT_TOKEN).unpack(token)
+    if op == Op.INVALID or fields["zero"]:
+        return None
+    messages = []
+    if op != Op.SIGNAL:
+        destination, length = fields["destination"], fields["length"] * context["unit"]
+        if fields["source"] >= context["src_limit"] or destination >= context["dst_limit"]:
+            return None
+        if length > MAX_MESSAGE:
+            return None
+        va = context["dst_base"] + destination * context["dst_stride"]
+        messages.append(Message(va & _ADDRESS, context["rkey"], length, None))
+        if op == Op.PUT:
+            return messages
+        context["count"] = fields["value"] = (context["count"] + 1) % (1 << 32)
+        fields["flag"] = destination if context["flag_by_destination"] else context["own_flag"]
+    if fields["flag"] >= context["flag_limit"]:
+        return None
+    va = context["flag_base"] + 4 * fields["flag"]
+    return [*messages, Message(va & _ADDRESS, context["flag_rkey"], 0, fields["value"])]
+
+
+class Submission:
+    def __init__(
+        self,
+        tables: Tables,
+        sources: Sources,
+        report: Report,
+        must_stop: Callable[[int, str], None],
+    ) -> None:
+        self._tables = tables
+        self._sources = sources
+        self._report = report
+        self._must_stop = must_stop
+        self._posted: dict[int, Posted] = {}
+        tables.on_start.append(self._start)
+
+    def doorbell(self, offset: int, data: bytes) -> None:
+        for word in range(offset & ~7, offset + len(data), 8):
+            context = self._tables.entries[CONTEXT].get(word // DOORBELL_WINDOW)
+            if context and context["valid"] and not self._tables.is_ending(context["qp"]):
+                self._token(context, data[max(word - offset, 0) : word - offset + 8])
+
+    def sent(self, index: int, headers: Headers, write: tuple[int, int, int, int | None]) -> None:
+        """Holds the first send of a write against the tokens."""
+        if self._tables.is_ending(index) or index not in self._posted:
+            return
+        posted, mtu = self._posted[index], 256 << self._tables.qps[index]["mtu"]
+        while posted.messages:
+            va, rkey, length, flag = posted.messages[0]
+            packets, nth = max(1, -(-length // mtu)), psn_distance(headers.psn, posted.psn)
+            if nth < packets:
+                posted.sent = nth + 1
+                expected = (va + nth * mtu & _ADDRESS, rkey, length, flag)
+                if write != expected:
+                    detail = f"has (va, rkey, dmalen, flag) {write}; its token asks for {expected}"
+                    self._report(Promise.ONE_STORE, f"PSN {headers.psn} of QP {index} {detail}")
+                return
+            posted.messages.popleft()
+            posted.psn = posted.psn + packets & PSN_MASK
+        self._report(Promise.ONE_STORE, f"no token asked for PSN {headers.psn} of QP {index}")
+
+    def fetched(self, address: int, size: int) -> None:
+        if not self._sources.keys(address, size):
+            self._report(Promise.ONE_STORE, f"it read {address:#x}, in no readable region")
+
+    def unsent(self) -> Iterator[str]:
+        for index, posted in self._posted.items():
+            if not self._tables.is_ending(index):
+                mtu = 256 << self._tables.qps[index]["mtu"]
+                if sum(max(1, -(-it.length // mtu)) for it in posted.messages) > posted.sent:
+                    psn = posted.psn + posted.sent & PSN_MASK
+                    yield f"the scheduler has not sent PSN {psn} of QP {index}"
+
+    def _start(self, index: int, start: Entry) -> None:
+        self._posted[index] = Posted(start["sq_psn"])
+
+    def _token(self, context: Entry, raw: bytes) -> None:
+        index = context["qp"]
+        posted = self._posted.get(index)
+        if posted is None or posted.refused:
+            return
+        usable = len(raw) == 8 and self._tables.qps[index]["state"] == QpState.RTS
+        if usable and (messages := _messages(context, int.from_bytes(raw, "little"))):
+            posted.messages.extend(messages)
+        else:
+            posted.refused = True
+            self._must_stop(index, f"was given the bad token 0x{raw[::-1].hex()}")

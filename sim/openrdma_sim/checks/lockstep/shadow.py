@@ -1,0 +1,250 @@
+"""The shadow model's inputs: it is told all that the NIC is told, as early as the NIC can be."""
+
+from collections import Counter, defaultdict, deque
+from copy import copy
+
+from openrdma.abi import registers
+from openrdma.abi import tables as abi
+from openrdma.abi.causes import Cause
+from openrdma.abi.config import NicConfig
+from openrdma.abi.records import TAIL_PROBE, PacketKind
+from openrdma.abi.registers import COMMAND_QUEUE, Register
+
+from ...model.codec import Packet
+from ...model.context import Descriptor, messages
+from ...model.doorbell import Ring, decode_burst
+from ...model.framer import request_body
+from ...model.headers import FEEDBACK, WRITES
+from ...model.node import Node
+from ...model.parser import Drop, is_for_host, parse
+from ...model.qp import Qp, stop_cause
+from ...model.registers import Command, TableWrite
+from ...model.responder import NAK_INTERVAL
+from ...model.sprayer import skipped_ev
+from ...model.tables import Entry
+from ...model.timed.timing import TICK_PS, TickClock
+from ...model.translation import payload_reads
+from ...model.work import Completion
+from ...ports import Board
+from .history import PIPELINE_PS, History, Owed
+from .life import Life, Report, Send
+
+_MEMORY_GONE = {Cause.ACCESS_VIOLATION, Cause.DMA_WRITE, Cause.LOCAL_ACCESS}
+
+
+class Shadow:
+    def __init__(self, config: NicConfig, board: Board) -> None:
+        self.config, self.board, self.now = config, board, 0
+        self.node = Node(config)
+        self.tables, self.settings = self.node.tables, self.node.settings
+        self.clock = TickClock(board.cycle_ps)
+        self.lives: dict[int, Life] = {}
+        """By QP index: the latest that has left RESET."""
+        self.by_peer_qpn: dict[int, list[Life]] = defaultdict(list)
+        self.by_status_line: dict[int, Life] = {}
+        self.storing: dict[Life, None] = {}
+        """Lives that may owe a write, oldest first."""
+        self.ports_up = History((1 << config.ports) - 1)
+        self.health: dict[int, History[int]] = defaultdict(lambda: History(0))
+        self.ev_version = 0
+        self.rung: set[int] = set()
+        self.stray: set[int] = set()
+        self.raw_sends: list[Send] = []
+        self.raw_frames: deque[Owed[tuple[int, bytes]]] = deque()
+        self.sent_at = 0
+        """When the NIC last sent a request."""
+        self.completions_pending = 0
+        self.commands_overflowed = False
+        self.raced = False
+        """A token came while its QP was stopping, so either counter may have it."""
+        self.ended_at: int | None = None
+        """When a QP last went to RESET."""
+        self.counts: Counter[str] = Counter()
+        self.skips: Counter[tuple[int, int]] = Counter()
+        """By profile and EV index: how often the sprayer may yet pass over it."""
+
+    def found_no_port(self, life: Life, since: int) -> bool:
+        """Whether a frame that was begun at a time may have been dropped for want of a port."""
+        paths = life.paths.since(since - PIPELINE_PS)
+        return any(self.was_down(path.port_mask, since) for path in paths)
+
+    def send_found_no_port(self, life: Life | None, send: Send) -> bool:
+        """A raw frame belongs to no life."""
+        if life is None or send.descriptor.pinned:
+            return self.was_down(1 << self.config.port_of(send.descriptor.ev), send.since)
+        return self.found_no_port(life, send.since)
+
+    def was_down(self, ports: int, since: int) -> bool:
+        """Whether, of a mask of ports, none may have been up for something begun at a time."""
+        return any(not up & ports for up in self.ports_up.since(since - PIPELINE_PS))
+
+    def set_port_up(self, mask: int) -> None:
+        self.ports_up.set(self.now, mask)
+
+    def apply(self, effect: TableWrite | Command | Register) -> None:
+        if isinstance(effect, TableWrite):
+            for index in effect.indices:
+                self._write_entry(effect, index)
+        elif isinstance(effect, Command):
+            self._command(Descriptor.from_command(effect.word))
+        elif effect is registers.TIME:
+            self.clock.set_ticks(self.now, self.settings.time)
+        elif effect is registers.TICK_STEP:
+            self.clock.set_step(self.now, self.settings.tick_step)
+        elif effect.access == "rw":
+            self.node.rings.configure()
+
+    def _write_entry(self, write: TableWrite, index: int) -> None:
+        table, word = write.table, write.word
+        if table in (abi.REGION, abi.PAGE) and self.tables.stored[table][index].tag:
+            for life in self.lives.values():
+                life.possible |= _MEMORY_GONE
+        elif table is abi.QP and Entry(table, word).state == abi.QpState.RESET:
+            self._end(index)
+        self.node.write_table(TableWrite(table, range(index, index + 1), word))
+        if table is abi.HEALTH:
+            self.health[index].set(self.now, self.tables.health[index].usable)
+        elif table is abi.EV:
+            self.ev_version += 1
+        elif table in (abi.QP, abi.QP_PATH, abi.QP_STOP) and self.node.qp(index).alive:
+            life = self._life(self.node.qp(index))
+            if table is abi.QP_STOP:
+                life.doom(stop_cause(word))
+            self._update(life)
+
+    def _end(self, index: int) -> None:
+        if self.node.qp(index).alive:
+            self._life(self.node.qp(index)).end()
+            self.node.write_table(TableWrite(abi.QP_START, range(index, index + 1), 0))
+            self.ended_at = self.now
+
+    def _life(self, qp: Qp) -> Life:
+        if qp.index not in self.lives or self.lives[qp.index].qp is not qp:
+            self.lives[qp.index] = Life(qp, self.tables, lambda: self.now)
+        return self.lives[qp.index]
+
+    def _update(self, life: Life) -> None:
+        life.paths.set(self.now, copy(life.qp.path))
+        life.widen_gate()
+        self.by_status_line[life.qp.status_address] = life
+        if life not in self.by_peer_qpn[life.qp.path.peer_qpn]:
+            self.by_peer_qpn[life.qp.path.peer_qpn].insert(0, life)
+
+    def doorbell(self, offset: int, data: bytes) -> None:
+        for ring in decode_burst(offset, data):
+            self._ring(Ring(ring.context % self.config.contexts, ring.token, ring.torn))
+
+    def _ring(self, ring: Ring) -> None:
+        qp, context = self.node.token_qp(ring), self.tables.contexts[ring.context]
+        self.rung.add(ring.context)
+        if qp is None:
+            self.counts["tokens_stray"] += 1
+            return self.stray.add(ring.context)
+        life = self._life(qp)
+        self.raced |= life.may_not_know
+        if life.shown or life.token_refused:
+            self.counts["tokens_refused"] += 1
+            return
+        if life.waiting_tokens >= 1 << qp.attrs.queue_bits:
+            life.possible.add(Cause.QUEUE_OVERFLOW)
+        if cause := qp.refuses(ring, context):
+            self.counts["tokens_refused"] += 1
+            life.token_refused = True
+            return life.doom(cause)
+        self.counts["tokens"] += 1
+        # The whole token is cut up now; the send gate is checked as each packet shows.
+        qp.segmenter.tokens.append(messages(ring, context))
+        life.waiting_tokens += 1
+        while qp.segmenter.tokens:
+            consumed, send = qp.segmenter.consumed, self._send(life, qp.segmenter.take())
+            send.consumed, send.ends_token = consumed, not qp.segmenter.tokens
+            life.unsent.append(send)
+
+    def _send(self, life: Life, packet: Descriptor) -> Send:
+        attrs = life.qp.attrs
+        reads = payload_reads(self.tables, packet, attrs)
+        if reads is None:
+            life.possible.add(Cause.LOCAL_ACCESS)
+        body = request_body(packet, self.tables.contexts[packet.context], attrs, ar=True)
+        return Send(self.now, packet, body, reads)
+
+    def _command(self, command: Descriptor) -> None:
+        qp = self.node.qp(command.qp)
+        self.counts["commands"] += 1
+        if command.kind == PacketKind.RAW:
+            if reads := payload_reads(self.tables, command, qp.attrs):
+                self.raw_sends.append(Send(self.now, command, None, reads))
+        elif qp.alive and (life := self._life(qp)).may_obey(command):
+            life.commands.append(self._send(life, command))
+        waiting = sum(len(life.commands) for life in self.lives.values()) + len(self.raw_sends)
+        self.commands_overflowed |= waiting > COMMAND_QUEUE
+
+    def receive(self, port: int, frame: bytes, bad: bool) -> None:
+        packet = Drop.BAD_FRAME if bad else parse(frame, self.settings)
+        self.counts["rx_frames"] += 1
+        if isinstance(packet, Drop):
+            self.counts[packet.value] += 1
+            if packet is Drop.FOREIGN and is_for_host(frame, self.settings):
+                self._for_host(port, frame)
+            return
+        if packet.trimmed:
+            self.counts["rx_trimmed"] += 1
+        if (qp := self.node.packet_qp(packet)) is None:
+            self.counts["rx_bad_qp"] += 1
+        elif packet.bth.opcode in FEEDBACK and not packet.trimmed:
+            self._feedback(self._life(qp), packet)
+        elif packet.bth.opcode in WRITES or not packet.trimmed:
+            self._request(self._life(qp), packet)
+
+    def _for_host(self, port: int, frame: bytes) -> None:
+        self.counts["for_host"] += 1
+        if (ring := self.node.rings.raw).size:
+            full = ring.room <= len(self.raw_frames)
+            self.raw_frames.append(Owed(self.now, (port, frame), full))
+
+    def _feedback(self, life: Life, packet: Packet) -> None:
+        requester, seth = life.qp.requester, packet.seth
+        life.remember_scoreboard()
+        outcome = requester.feedback(packet, self.clock.ticks(self.now))
+        life.widen_gate()
+        life.changed_at = self.now
+        self.counts[outcome.counter] += 1
+        if outcome.skip is not None:
+            self.counts["ev_skips"] += 1
+            path = life.qp.path
+            self.skips[path.profile, skipped_ev(self.tables, path, outcome.skip)] += 1
+        if outcome.cause:
+            life.doom(outcome.cause)
+        is_tail = seth and seth.pr and seth.ack_psn_offset & TAIL_PROBE
+        tail = requester.scoreboard.sent if is_tail else None
+        for event in outcome.events:
+            life.reports.append(Owed(self.now, Report(event, tail), self.events_may_be_dropped()))
+
+    def events_may_be_dropped(self) -> bool:
+        """Counts a slot for every event that is owed or that may come unannounced."""
+        lives = self.lives.values()
+        pending = sum(len(life.reports) + bool(life.possible) for life in lives)
+        return self.node.rings.events.room <= pending + len(self.stray)
+
+    def _request(self, life: Life, packet: Packet) -> None:
+        qp, responder = life.qp, life.qp.responder
+        life.naks_allowed += 1
+        if qp.error:
+            self.counts["rx_refused"] += 1
+            quiet = NAK_INTERVAL * TICK_PS + PIPELINE_PS
+            if life.nak_at is None or self.now - life.nak_at > quiet:
+                life.nak_owed_at = life.nak_owed_at or self.now
+            return
+        msn, response = responder.msn, responder.request(packet)
+        response.count(packet, self.counts)
+        if response.reply:
+            life.replies.append(Owed(self.now, response.reply))
+        if response.cause:
+            qp.error = life.refusal = response.cause
+            life.doom(response.cause)
+        completions = sum(isinstance(work, Completion) for work in response.work)
+        self.completions_pending += completions
+        if completions and self.completions_pending > self.node.rings.completions.room:
+            life.possible.add(Cause.COMPLETION_OVERFLOW)
+        life.add_work(response.work, responder.msn != msn)
+        self.storing[life] = None

@@ -1,0 +1,1 @@
+"""What signs a design off: its figures, the random regression and mutation."""

@@ -1,0 +1,49 @@
+"""Every bench by its name, and the groups that name several."""
+
+from collections.abc import Iterable
+
+from openrdma_flow.inputs import InputError
+
+from . import area, card, latency, memories, rates, simulators
+from .baselines import paths, submission
+from .rows import Bench
+
+_TIMING: dict[str, Bench] = {
+    **rates.BENCHES,
+    "latency": latency.latency,
+    "reports": rates.reports,
+    "few-reads": card.few_reads,
+}
+_AREA: dict[str, Bench] = {
+    "qp-bytes": memories.qp_bytes,
+    "luts": area.luts,
+    "wide-levels": area.wide_levels,
+    "growth": area.growth,
+}
+_BASELINES: dict[str, Bench] = {
+    "submit": submission.submission,
+    "go-back-n": paths.against_loss,
+    "collisions": paths.collisions,
+    "hardware-recovery": memories.hardware_recovery,
+}
+BENCHES: dict[str, Bench] = {
+    **_TIMING,
+    "agreement": simulators.agreement,
+    **_AREA,
+    **_BASELINES,
+    "recovery": card.recovery_loop,
+    "speed": simulators.speed,
+}
+GROUPS = {"timing": [*_TIMING], "area": [*_AREA], "baselines": [*_BASELINES], "all": [*BENCHES]}
+CHECKED = [*_TIMING, "agreement", *_AREA]
+"""What `--check` holds to the recorded figures."""
+
+
+def resolve(names: Iterable[str]) -> list[str]:
+    chosen: list[str] = []
+    for name in names:
+        if name not in BENCHES and name not in GROUPS:
+            known = ", ".join([*BENCHES, *GROUPS])
+            raise InputError(f"no bench is called {name!r}: choose from {known}")
+        chosen += GROUPS.get(name, [name])
+    return list(dict.fromkeys(chosen))

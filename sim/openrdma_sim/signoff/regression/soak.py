@@ -1,0 +1,129 @@
+"""Many long seeds. Each leaves a line in a log, so a soak can be stopped, resumed and merged."""
+
+import gc
+import json
+import time
+from collections.abc import Iterator
+from concurrent.futures import FIRST_COMPLETED, Future, ProcessPoolExecutor, wait
+from dataclasses import asdict, dataclass, replace
+from functools import cache
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+from openrdma.abi.config import NicConfig
+from openrdma_flow.cache import digest
+from openrdma_flow.design import Design
+from openrdma_flow.inputs import InputError
+
+from .points import ALL_POINTS
+from .seeds import Job, Outcome, run
+
+Line = dict[str, Any]
+_GC = 100_000
+"""Allocations between collections. A run makes few cycles, and the default costs 5%."""
+_TOTALS = ("packets", "bytes", "flags", "cycles", "cpu_s")
+_KEYS = {"seed", "ok", "us", "rtl", "lockstep", "points", *_TOTALS}
+
+
+@dataclass(frozen=True)
+class Goal:
+    packets: int = 10_000_000
+    seeds: int = 200
+
+
+class Soak:
+    """`first` is the first seed's job. Lines of another RTL stay in the log, and do not count."""
+
+    def __init__(self, log: Path, first: Job, lockstep_every: int, goal: Goal) -> None:
+        self._log, self._first, self._every, self._goal = log, first, lockstep_every, goal
+        self._rtl = cache(self._rtl_of)
+        self.lines: dict[int, Line] = {}
+        self.stale = 0
+        for line in _read(log):
+            if line["rtl"] == self._rtl(self._job(line["seed"]).config):
+                self.lines[line["seed"]] = line
+            else:
+                self.stale += 1
+
+    @property
+    def passed(self) -> list[Line]:
+        return [line for line in self.lines.values() if line["ok"]]
+
+    @property
+    def is_complete(self) -> bool:
+        passed = self.passed
+        packets = sum(line["packets"] for line in passed)
+        return len(passed) >= self._goal.seeds and packets >= self._goal.packets
+
+    def outcomes(self, processes: int, minutes: float | None) -> Iterator[Outcome]:
+        """Seeds that failed before are run again. No seed starts after a failure, or too late."""
+        deadline = None if minutes is None else time.monotonic() + 60 * minutes
+        done = {line["seed"] for line in self.passed}
+        failed = self.lines.keys() - done
+        jobs = (self._job(seed) for seed in count(self._first.seed) if seed not in done)
+        running: set[Future[Outcome]] = set()
+        stop = False
+        with ProcessPoolExecutor(processes, initializer=gc.set_threshold, initargs=(_GC,)) as pool:
+            while True:
+                stop |= deadline is not None and time.monotonic() >= deadline
+                while not stop and len(running) < processes and (failed or not self.is_complete):
+                    job = self._job_as_it_failed(failed.pop()) if failed else next(jobs)
+                    done.add(job.seed)
+                    running.add(pool.submit(run, job))
+                if not running:
+                    return
+                ended, running = wait(running, return_when=FIRST_COMPLETED)
+                for outcome in (future.result() for future in ended):
+                    self._record(outcome)
+                    stop |= outcome.error is not None
+                    yield outcome
+
+    def summary(self) -> Line:
+        passed = self.passed
+        locked = [line for line in passed if line["lockstep"]]
+        hit = {point for line in passed for point in line["points"]}
+        return {
+            "seeds": len(passed),
+            **{key: round(sum(line[key] for line in passed)) for key in _TOTALS},
+            "lockstep_seeds": len(locked),
+            "lockstep_packets": sum(line["packets"] for line in locked),
+            "missed_points": [point for point in ALL_POINTS if point not in hit],
+            "failures": [line["failure"] for line in self.lines.values() if not line["ok"]],
+        }
+
+    def _job(self, seed: int) -> Job:
+        return replace(self._first, seed=seed, lockstep=seed % self._every == 0)
+
+    def _job_as_it_failed(self, seed: int) -> Job:
+        line = self.lines[seed]
+        return replace(self._first, seed=seed, us=line["us"], lockstep=line["lockstep"])
+
+    def _rtl_of(self, config: NicConfig) -> str:
+        on_model = self._first.backend == "model"
+        return "model" if on_model else digest(files=[Design(config).verilog()])
+
+    def _record(self, outcome: Outcome) -> None:
+        job, tally = outcome.job, asdict(outcome.tally)
+        line: Line = {"seed": job.seed, "ok": outcome.error is None, "us": job.us}
+        line |= {"lockstep": job.lockstep, "rtl": self._rtl(job.config), "cpu_s": outcome.cpu_s}
+        line |= tally | {"points": sorted(tally["points"])}
+        if outcome.error:
+            line["failure"] = outcome.failure
+        self.lines[job.seed] = line
+        self._log.parent.mkdir(parents=True, exist_ok=True)
+        with self._log.open("a") as file:
+            file.write(json.dumps(line) + "\n")
+
+
+def _read(log: Path) -> Iterator[Line]:
+    if not log.exists():
+        return
+    for number, text in enumerate(log.read_text(errors="replace").splitlines(), 1):
+        try:
+            line = json.loads(text)
+        except ValueError:
+            line = None
+        if not isinstance(line, dict) or not line.keys() >= _KEYS:
+            raise InputError(f"{log}: line {number} is not the result of a seed; remove it")
+        yield line

@@ -1,1 +1,0 @@
-"""The outside programs that turn the RTL into simulators and area figures."""

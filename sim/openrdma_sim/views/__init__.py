@@ -1,0 +1,1 @@
+"""What shows a run: its waveform, its captures and its report."""

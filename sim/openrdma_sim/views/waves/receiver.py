@@ -1,0 +1,59 @@
+"""The part of a put's story that happens at its destination."""
+
+from openrdma.abi.records import AxiId
+from openrdma.abi.tables import PAGE_BITS
+from openrdma.abi.wire import PSN_MASK
+
+from ...world.frames import psn_distance
+from . import names
+from .fst import Beat, Scope
+from .journal import Frame
+from .steps import Stage, Steps
+
+
+def follow(steps: Steps, nic: Scope, qp: int, frame: Frame, sent: int) -> None:
+    """Adds each arrival of a frame, which the fabric may have duplicated, and what came of it."""
+    steps.stop(nic, qp, frame.time)
+    ours = {"psn": frame.psn, "qp": qp, "timestamp": frame.timestamp}
+    for arrival in nic.having("reorder.i", ours, frame.time):
+        turn = {"release": arrival["release"], "releases": 1}
+        if not (action := nic.first("reorder.actions", turn, arrival.time)):
+            return
+        kind = names.of(action, "then.kind")
+        steps.add(Stage.ARRIVED, arrival, _verdict(arrival, action, kind), frame.psn, sent)
+        if kind == "NONE":
+            continue
+        same = "page" if kind == "PARK" else "release"
+        write = {f"item.{same}": action[same]}
+        if arrival["size"] and (burst := _burst(arrival, action, "WRITE", write)):
+            text = f"{arrival['size']} bytes go to bus address {burst['addr']:#x}"
+            steps.add(Stage.PLACED, burst, text, frame.psn, sent)
+        flag = {"item.then.value": arrival["immediate"]}
+        if arrival["has_immediate"] and (burst := _burst(arrival, action, "FLAG", flag)):
+            text = f"{arrival['immediate']} goes to bus address {burst['addr']:#x}"
+            steps.add(Stage.FLAG, burst, text, frame.psn, sent)
+
+
+def _verdict(arrival: Beat, action: Beat, kind: str) -> str:
+    if names.of(arrival, "kind") == "TRIMMED":
+        return "its headers alone"
+    if kind == "NONE":
+        return "refused" if arrival["invalid"] or arrival["denied"] else "a duplicate, or not taken"
+    order = "in order" if action["pages"] else f"ahead of PSN {action['then.psn'] + 1 & PSN_MASK}"
+    return order + ", into the reorder pool" * (kind == "PARK")
+
+
+def _burst(arrival: Beat, action: Beat, kind: str, fields: dict[str, int]) -> Beat | None:
+    """The address beat on the DMA port for the arrival's place in memory."""
+    nic, axi_id = arrival.scope, AxiId.FLAG if kind == "FLAG" else AxiId.PAYLOAD
+    place = {"item.location.page": arrival["location.page"], "item.then.qp": arrival["qp"]}
+    for walked in nic.having("placement.pages.o", place | fields, action.time):
+        if (
+            names.of(walked, "item.then.kind") == kind
+            and walked["mapped"]
+            and (walked["address"] - arrival["location.offset"]) % (1 << PAGE_BITS) == 0
+            # An equal flag may still be waiting, from a signal that cack passed earlier.
+            and (kind != "FLAG" or psn_distance(walked["item.then.psn"], arrival["psn"]) >= 0)
+        ):
+            return nic.first("m_axi_dma_aw", {"addr": walked["address"], "id": axi_id}, walked.time)
+    return None
