@@ -165,6 +165,7 @@ BREACHES = {
 }
 
 
+@pytest.mark.covers("bus-rules")
 @pytest.mark.parametrize("rule", BREACHES)
 def test_a_broken_rule_is_named(start, rule):
     s = start(stall=0.5)
@@ -174,6 +175,7 @@ def test_a_broken_rule_is_named(start, rule):
         s.run(1)
 
 
+@pytest.mark.covers("host-ports")
 def test_a_doorbell_that_waits_is_a_fault(start):
     s = start()
     s.nic.doorbell(50 * CYCLE, JAM, bytes(16))
@@ -182,6 +184,7 @@ def test_a_doorbell_that_waits_is_a_fault(start):
     assert caught.value.cycle == (52 if isinstance(s.backend, CocotbBackend) else 51)
 
 
+@pytest.mark.covers("host-ports")
 @pytest.mark.parametrize(
     ("offset", "rule"),
     [(WRONG_ID, "which is not due"), (REFUSE, "an error response"), (ECHO, "to no request")],

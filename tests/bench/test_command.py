@@ -7,9 +7,6 @@ from openrdma_cli import app
 from openrdma_sim.signoff.bench import catalog, page, record
 from openrdma_sim.signoff.bench.rows import Row, Source
 from openrdma_sim.world.gpu import WrongResult
-from tests.common import ROOT
-
-MANUAL = ROOT / "docs" / "performance.md"
 
 
 def bench(*arguments):
@@ -24,12 +21,9 @@ def test_json_has_the_limit_and_says_what_was_modelled():
     assert small["share"] == small["value"] / small["limit"] == pytest.approx(1, abs=0.01)
 
 
-def test_every_bench_is_listed_and_in_the_manual():
+def test_every_bench_is_listed():
     listed = [line.split(" ")[0] for line in bench("--list").stdout.splitlines()]
-    manual = MANUAL.read_text()
-    for name in catalog.BENCHES:
-        assert name in listed
-        assert f"`{name}`" in manual
+    assert [name for name in catalog.BENCHES if name not in listed] == []
 
 
 @pytest.mark.parametrize(

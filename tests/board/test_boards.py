@@ -3,17 +3,16 @@
 import re
 import shutil
 from collections import Counter
-from dataclasses import asdict
 
 import pytest
 
 from openrdma.abi import card
 from openrdma.abi.config import NicConfig
 from openrdma_flow.boards import designs
-from openrdma_flow.boards.catalog import boards, load_card
+from openrdma_flow.boards.catalog import boards
 from openrdma_flow.boards.folder import BLACK_BOXES
 from openrdma_flow.design import Design
-from tests.tools.test_generate import REPOSITORY, generate
+from tests.tools.test_generate import generate
 
 from .tools import GOOD_RUN, core_box, names, vivado, yosys
 
@@ -189,10 +188,3 @@ def test_the_verilog_lints_and_synthesizes(tmp_path, board):
     assert not re.search(r"^Mapping memory \S+ in", log, re.M), "a RAM became registers"
     assert not [kind for kind in cells.keys() - {"$scopeinfo"} if kind.startswith(("LD", "$"))]
     assert cells["openrdma_nic"] == 1 and cells["RAMB36E2"] == 33
-
-
-def test_the_guide_names_every_board_and_parameter():
-    guide = (REPOSITORY / "docs" / "integration.md").read_text("utf-8")
-    for name, folder in boards().items():
-        assert f"| `{name}` | `{load_card(folder).spec.part}` |" in guide
-    assert [name for name in asdict(NicConfig()) if f"`{name}`" not in guide] == []

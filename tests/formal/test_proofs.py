@@ -50,8 +50,3 @@ def test_it_still_fits_the_rtl(proof):
     assert proof.faults and all(fault.breaks in promises for fault in proof.faults)
     for edit in (*proof.sizes, *(fault.edit for fault in proof.faults)):
         assert edit.new in edited((RTL / edit.file).read_text("utf-8"), edit)
-
-
-def test_the_manual_lists_every_proof():
-    page = (RTL.parents[1] / "docs" / "formal.md").read_text("utf-8")
-    assert [proof.name for proof in PROOFS if f"| `{proof.name}` |" not in page] == []

@@ -119,6 +119,7 @@ FAULTS = {
 }
 
 
+@pytest.mark.covers("lock-step")
 @pytest.mark.parametrize("field", FAULTS)
 def test_tampered_output_is_named(field):
     with pytest.raises(Mismatch, match=field):
@@ -147,6 +148,7 @@ def test_flag_that_does_not_wait_for_its_payload(monkeypatch):
         exercise(partial(LockStep, ModelBackend))
 
 
+@pytest.mark.covers("lock-step")
 def test_send_past_a_shut_window():
     rig = Rig(partial(LockStep, ModelBackend), cwnd=2000)
     rig.backend.inner.nics[0].node.qp(1).requester.sent_bytes -= 5000
@@ -164,6 +166,7 @@ def test_resend_of_a_packet_acknowledged_long_ago():
         rig.run(5)
 
 
+@pytest.mark.covers("lock-step")
 @pytest.mark.parametrize("name", sorted(COUNTERS.keys() - {"rx_overruns", "events_dropped"}))
 def test_a_counter_that_is_one_too_high(name):
     rig = exercise(partial(LockStep, ModelBackend), finish=False)
@@ -172,6 +175,7 @@ def test_a_counter_that_is_one_too_high(name):
         rig.backend.finish()
 
 
+@pytest.mark.covers("lock-step")
 def test_a_sprayer_that_passes_over_a_good_ev():
     rig = Rig(partial(LockStep, ModelBackend))
     rig.run(15)
@@ -181,6 +185,7 @@ def test_a_sprayer_that_passes_over_a_good_ev():
         rig.run(5)
 
 
+@pytest.mark.covers("lock-step")
 def test_an_output_that_is_owed_only_since_the_last_moment():
     rig = Rig(without(Opcode.ACK))
     rig.a.ring(token.put(0, 0, 8))

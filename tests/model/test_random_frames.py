@@ -109,6 +109,7 @@ def play(make, frames, ordered):
         rig.backend.close()
 
 
+@pytest.mark.covers("random-frames")
 @pytest.mark.parametrize(("source", "seed"), [(requests, 0), (requests, 1), (feedback, 0)])
 def test_rtl_answers_and_counts_as_the_model_does(source, seed):
     frames = list(source(random.Random(seed)))

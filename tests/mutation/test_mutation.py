@@ -2,7 +2,6 @@
 
 import os
 import signal
-from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -12,7 +11,7 @@ from openrdma_flow.design import Design
 from ..rtl.common import small
 from . import build, campaign
 from .mutants import KINDS, Mutant
-from .record import Record, reasons, recorded, table
+from .record import Record, reasons, recorded
 from .search import BrokenTest, Outcome, Result, search
 
 NAMES = [f"m{n}" for n in range(64)]
@@ -83,8 +82,5 @@ def test_a_sample_has_every_kind_and_a_switch_for_each_mutant():
     assert build.sampled(design, seed=2, each=3)[1] != sample
 
 
-def test_the_manual_has_the_recorded_figures_and_each_survivor_its_reason():
-    mutants = recorded()
-    page = (Path(__file__).parents[2] / "docs" / "formal.md").read_text("utf-8")
-    assert table(mutants) in page
-    assert reasons().keys() == {name for name, m in mutants.items() if not m["caught"]}
+def test_each_recorded_survivor_has_its_reason():
+    assert reasons().keys() == {name for name, m in recorded().items() if not m["caught"]}

@@ -59,6 +59,7 @@ def spoil_writes(monkeypatch, wanted, change):
     monkeypatch.setattr(Checkers, "_report", lambda *_: None)
 
 
+@pytest.mark.covers("consumer")
 @pytest.mark.parametrize(
     ("axi_id", "found"), [(AxiId.PAYLOAD, "the byte at"), (AxiId.FLAG, "the flags are")]
 )
@@ -67,6 +68,7 @@ def test_the_consumer_finds_a_wrong_byte_or_flag(monkeypatch, axi_id, found):
     assert found in run(Job(SMALL, 5, backend="model")).error
 
 
+@pytest.mark.covers("consumer")
 def test_a_failure_prints_a_command_that_repeats_it(monkeypatch):
     monkeypatch.setattr(Qp, "refuses", lambda *_: Cause.BAD_OP)
     failure, command = verify("seed", SMALL, *ON_MODEL, status=1).split("To see it again: ")

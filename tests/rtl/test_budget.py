@@ -1,6 +1,7 @@
 """The pace that spares a responder, and the room that a read needs."""
 
 import cocotb
+import pytest
 
 from openrdma.abi.records import PacketKind
 from openrdma_sim.testbench.bench import Bench
@@ -15,6 +16,7 @@ KINDS = {
 BURST_CYCLES = 32
 
 
+@pytest.mark.covers("scheduling")
 def test_budget(run_bench):
     run_bench("budget", small())
 

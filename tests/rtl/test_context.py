@@ -4,6 +4,7 @@ from dataclasses import asdict, replace
 from itertools import pairwise
 
 import cocotb
+import pytest
 
 from openrdma.abi import tables, token
 from openrdma.abi.records import PacketKind
@@ -19,6 +20,7 @@ QPS = 5
 CONTEXTS = (0, 1, 2, 30, 63)
 
 
+@pytest.mark.covers("doorbell")
 def test_context(run_bench):
     run_bench("context", small())
 

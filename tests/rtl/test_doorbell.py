@@ -3,6 +3,7 @@
 from dataclasses import asdict
 
 import cocotb
+import pytest
 from cocotbext.axi import AxiBurstType
 
 from openrdma.abi.token import DOORBELL_WINDOW
@@ -12,6 +13,7 @@ from openrdma_sim.testbench.bench import Bench
 from .common import edgy, small, under_stalls
 
 
+@pytest.mark.covers("doorbell")
 def test_doorbell(run_bench):
     run_bench("doorbell", small())
 

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import cocotb
+import pytest
 
 from openrdma.abi import tables
 from openrdma.abi.records import TICK_NS
@@ -21,6 +22,7 @@ TOLERANCE = 0.03
 PACKET = nominal_size(4096)
 
 
+@pytest.mark.covers("congestion")
 def test_nscc(run_bench):
     run_bench("nscc", small())
 

@@ -39,6 +39,7 @@ HEADERS = {
 }
 
 
+@pytest.mark.covers("envelopes")
 @pytest.mark.parametrize("width", [256, 512, 1024])
 def test_parser(run_bench, width):
     run_bench("parser", small(data_width=width), "tests.rtl.assemblies:parser")

@@ -17,6 +17,7 @@ GONE = (3, 4, 40)
 BUFFER_BYTES = 1 << 14
 
 
+@pytest.mark.covers("placement")
 @pytest.mark.parametrize("width", [256, 512])
 def test_placement(run_bench, width):
     run_bench("placement", small(data_width=width, rx_buffer_bytes=BUFFER_BYTES))

@@ -4,6 +4,7 @@ from collections import Counter
 from dataclasses import asdict, replace
 
 import cocotb
+import pytest
 
 from openrdma.abi import records, registers, tables, wire
 from openrdma.abi.causes import Cause
@@ -30,6 +31,7 @@ IMMEDIATES = 32
 TRIMMED = Settings().dscp_trimmed
 
 
+@pytest.mark.covers("placement")
 def test_reorder(run_bench):
     run_bench("reorder", small(), "tests.rtl.assemblies:reorder")
 

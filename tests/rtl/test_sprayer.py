@@ -16,6 +16,7 @@ PATHS = [(0, 0, 15), (0, 0, 15), (1, 1, 0), (3, 0, 2)]
 """Each QP's profile, EV list and last health word. Two of them share a destination."""
 
 
+@pytest.mark.covers("spraying")
 @pytest.mark.parametrize("ports", [1, 3])
 def test_sprayer(run_bench, ports):
     run_bench("sprayer", small(ports=ports))

@@ -29,6 +29,7 @@ def files(draw, frames):
     )
 
 
+@pytest.mark.covers("any-capture")
 @many
 @given(captures, st.booleans(), st.data())
 def test_any_capture_is_read_back_in_any_format(tmp_path, frames, zipped, data):
@@ -46,6 +47,7 @@ def frames_before_any_damage(path):
     return frames
 
 
+@pytest.mark.covers("any-capture")
 @many
 @given(captures, st.data())
 def test_a_capture_that_is_cut_off_gives_only_whole_frames(tmp_path, frames, data):
@@ -54,12 +56,14 @@ def test_a_capture_that_is_cut_off_gives_only_whole_frames(tmp_path, frames, dat
     assert found == frames[: len(found)]
 
 
+@pytest.mark.covers("any-capture")
 @settings(many, max_examples=400)
 @given(damaged(captures.flatmap(files) | captures.flatmap(files).map(gzip.compress)))
 def test_a_damaged_capture_is_read_or_refused_in_one_message(tmp_path, data):
     assert len(frames_before_any_damage(saved(tmp_path, data))) <= 10
 
 
+@pytest.mark.covers("limits")
 @pytest.mark.parametrize("make", [pcap, pcapng])
 def test_a_long_capture_is_read_in_little_memory(tmp_path, make):
     empty, one = make([]), make([(0, bytes(9000))])

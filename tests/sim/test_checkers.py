@@ -78,27 +78,32 @@ def test_an_honest_nic_passes_under_every_impairment(pair):
     assert pair.target.read() == DATA and pair.flags.word(0) == 20
 
 
+@pytest.mark.covers("one-store-checker")
 def test_fetching_anything_but_payload(pair):
     wqe = pair.a.memory.allocate(64)
     tamper(pair.a, "dma_read", lambda read, time, _, size: read(time, wqe.bus_address, size))
     pair.breaks(Promise.ONE_STORE, "in no readable region")
 
 
+@pytest.mark.covers("one-store-checker")
 def test_sending_to_another_address_than_the_token_gave(pair):
     alter_writes(pair.a, lambda frame, headers: flip_bit(frame, 8 * (headers.bth + 27)))
     pair.breaks(Promise.ONE_STORE, "its token asks for")
 
 
+@pytest.mark.covers("one-store-checker")
 def test_reading_unmapped_memory(pair):
     pair.a.memory.free(pair.source)
     pair.breaks(Promise.ONE_STORE, "unmapped or across 4 KiB")
 
 
+@pytest.mark.covers("one-store-checker")
 def test_sending_a_packet_that_no_token_asked_for(pair):
     pair.a.nic.doorbell(pair.cluster.kernel.now, pair.doorbell, SHORT_PUT.to_bytes(8, "little"))
     pair.breaks(Promise.ONE_STORE, "no token asked for PSN 1", SHORT_PUT)
 
 
+@pytest.mark.covers("flag-after-data-checker")
 def test_acknowledging_a_packet_that_is_not_in_memory(pair):
     def eager(transmit, time, port, frame):
         is_ack = (headers := peek(frame)).opcode == Opcode.ACK
@@ -108,6 +113,7 @@ def test_acknowledging_a_packet_that_is_not_in_memory(pair):
     pair.breaks(Promise.FLAG_AFTER_DATA, "acknowledged PSN 2.. with only")
 
 
+@pytest.mark.covers("exactly-once-checker")
 def test_writing_after_a_fence_has_released_the_memory(pair):
     def hasty(write, time, axi_id, address, data):
         if axi_id == AxiId.PAYLOAD:
@@ -128,6 +134,7 @@ def test_writing_after_a_fence_has_released_the_memory(pair):
         pair.cluster.run_for(2)
 
 
+@pytest.mark.covers("flag-after-data-checker")
 def test_storing_a_flag_without_waiting_for_the_payloads_response(pair):
     def hasty(write, time, axi_id, address, data):
         write(time, axi_id, address, data)
@@ -139,6 +146,7 @@ def test_storing_a_flag_without_waiting_for_the_payloads_response(pair):
     pair.breaks(Promise.FLAG_AFTER_DATA, "landed before|acknowledged PSN")
 
 
+@pytest.mark.covers("flag-after-data-checker")
 def test_a_flag_that_overtakes_a_lost_packet(pair):
     def lose_first(transit):
         transit.drop = transit.headers.is_write and transit.headers.psn == 0
@@ -152,6 +160,7 @@ def test_a_flag_that_overtakes_a_lost_packet(pair):
     pair.breaks(Promise.FLAG_AFTER_DATA, "landed before PSN 0")
 
 
+@pytest.mark.covers("exactly-once-checker")
 def test_placing_a_late_duplicate(pair):
     pair.transfer()
     pair.forge(pair.b, AxiId.PAYLOAD, pair.target.bus_address, DATA[:100])
@@ -160,6 +169,7 @@ def test_placing_a_late_duplicate(pair):
     assert caught.value.promise == Promise.EXACTLY_ONCE
 
 
+@pytest.mark.covers("exactly-once-checker")
 @pytest.mark.parametrize(
     ("shift", "detail"), [(-1, "guard bytes"), (4096, "unmapped"), (1, "across 4 KiB")]
 )
@@ -171,27 +181,32 @@ def test_writing_beside_the_region(pair, shift, detail):
     pair.breaks(Promise.EXACTLY_ONCE, detail)
 
 
+@pytest.mark.covers("exactly-once-checker")
 def test_placing_other_bytes_than_arrived(pair):
     tamper(pair.b, "dma_write", lambda write, *args: write(*args[:3], flip_bit(args[3], 9)))
     pair.breaks(Promise.EXACTLY_ONCE, "no packet in any window")
 
 
+@pytest.mark.covers("exactly-once-checker")
 def test_ordered_placement_out_of_order(pair):
     pair.b.checkers.tables.qps[next(iter(pair.b.checkers.tables.qps))]["ordered"] = 1
     pair.cluster.fabric.hooks.append(lambda t: setattr(t, "delay_ns", 3000 * (t.headers.psn == 0)))
     pair.breaks(Promise.EXACTLY_ONCE, "after a later one")
 
 
+@pytest.mark.covers("cpu-per-loss-checker")
 def test_resending_without_a_command(pair):
     alter_writes(pair.a, lambda frame, headers: flip_bit(frame, 8 * (headers.bth + 8) + 5))
     pair.breaks(Promise.PAY_PER_LOSS, "without a command")
 
 
+@pytest.mark.covers("cpu-per-loss-checker")
 def test_sending_from_a_copy_of_the_payload(pair):
     tamper(pair.a, "transmit", lambda send, *args: (send(*args), send(*args)))
     pair.breaks(Promise.PAY_PER_LOSS, "had not just fetched")
 
 
+@pytest.mark.covers("cpu-per-loss-checker")
 def test_reporting_to_the_cpu_without_a_loss(pair):
     ring = pair.a.checkers.tables.register(EVENT_BASE)
     pair.forge(pair.a, AxiId.RECORD, ring, EVENT.encode(kind=EventKind.HOLES))
@@ -207,6 +222,7 @@ def test_a_refused_token_that_all_hear_of_is_no_fault(pair):
     assert pair.near.queue.error == pair.near.qp.cause == Cause.BAD_INDEX
 
 
+@pytest.mark.covers("no-silent-failure-checker")
 @pytest.mark.parametrize(("deaf", "detail"), [("gpu", "status line"), ("cpu", "driver was not")])
 def test_a_refused_token_that_one_side_never_hears_of(pair, deaf, detail):
     def silence(write, time, axi_id, address, data):
@@ -217,6 +233,7 @@ def test_a_refused_token_that_one_side_never_hears_of(pair, deaf, detail):
     pair.breaks(Promise.NO_SILENT_FAILURE, detail, BAD_TOKEN)
 
 
+@pytest.mark.covers("no-silent-failure-checker")
 @pytest.mark.parametrize("other_qp", [None, "stopped", "stopping", "unconnected", "created"])
 def test_ignoring_a_failed_read(pair, other_qp):
     """Another QP is no excuse: not one that read the same source long ago, nor one that is busy."""

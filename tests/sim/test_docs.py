@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from openrdma_sim.scenario import built_ins, load
+from openrdma_sim.scenario import load
 from openrdma_sim.scenario.replay import load_setup
 from tests.common import ROOT
 
@@ -56,8 +56,3 @@ def test_the_built_in_scenarios_and_keys_in_commands_exist(page):
 def test_the_replay_setup_shown_loads(tmp_path):
     (tmp_path / "setup").write_text(examples("scenarios.md", "toml")[1])
     assert load_setup(tmp_path / "setup").region[0].va == 0x1111222233334000
-
-
-def test_every_built_in_is_described():
-    page = (DOCS / "scenarios.md").read_text("utf-8")
-    assert [name for name in built_ins() if f"`{name}`" not in page] == []

@@ -148,6 +148,7 @@ def test_warps_post_faster_than_a_token_a_cycle(host):
     assert all(a <= b for a, b in pairwise(times)) and times[-1] - times[0] < 4096 * 2 * NS
 
 
+@pytest.mark.covers("watchdog")
 def test_a_register_read_that_is_never_answered_ends_the_run():
     with pytest.raises(NoProgress, match="no progress for 20 us"):
         Host().device.read_register(0)

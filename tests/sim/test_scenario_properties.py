@@ -32,6 +32,7 @@ encodings = st.sampled_from(["utf-8", "utf-8-sig", "utf-16"])
 newlines = st.sampled_from(["\n", "\r\n", "\r"])
 
 
+@pytest.mark.covers("any-editor")
 @many
 @given(st.lists(st.tuples(sizes, sizes), min_size=1, max_size=3), encodings, newlines, st.data())
 def test_no_way_of_saving_or_spelling_changes_a_scenario(tmp_path, flows, encoding, newline, data):
@@ -45,6 +46,7 @@ def test_no_way_of_saving_or_spelling_changes_a_scenario(tmp_path, flows, encodi
     assert [(flow.size, flow.settings.message) for flow in plain.flows] == flows
 
 
+@pytest.mark.covers("any-editor")
 def test_a_file_from_another_editor_gives_the_same_captures(tmp_path):
     texts = {
         "plain": b"[fabric]\nloss = 0.1\n[[flow]]\nbytes = 65536\n",
@@ -82,6 +84,7 @@ scalars = st.one_of(
 )
 
 
+@pytest.mark.covers("any-scenario")
 @settings(many, max_examples=600)
 @given(st.lists(st.tuples(st.sampled_from(KEYS), scalars), min_size=1, max_size=2), st.booleans())
 def test_any_value_of_any_key_loads_or_is_refused_in_one_message(tmp_path, chosen, in_file):
@@ -90,6 +93,7 @@ def test_any_value_of_any_key_loads_or_is_refused_in_one_message(tmp_path, chose
     loads_or_is_refused(saved(tmp_path, text.encode()), [] if in_file else sets)
 
 
+@pytest.mark.covers("any-scenario")
 @many
 @given(damaged(st.sampled_from([path.read_bytes() for path in built_ins().values()])))
 def test_a_damaged_scenario_loads_or_is_refused_in_one_message(tmp_path, data):
@@ -102,6 +106,7 @@ def test_any_override_is_taken_or_refused_in_one_message(tmp_path, setting):
     loads_or_is_refused(saved(tmp_path, b"flow.bytes = 1"), [f"flow.{setting}"])
 
 
+@pytest.mark.covers("limits")
 @pytest.mark.parametrize(
     ("at_limit", "beyond", "message"),
     [

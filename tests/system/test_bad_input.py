@@ -53,6 +53,7 @@ REFUSED = {
 }
 
 
+@pytest.mark.covers("no-silent-failure")
 @pytest.mark.parametrize(("bad", "binding", "cause"), REFUSED.values(), ids=REFUSED)
 def test_a_refused_token_stops_its_qp_before_a_later_flag(network, bad, binding, cause):
     scene = Scene(network(), binding=binding)
@@ -71,6 +72,7 @@ def test_a_token_before_rts_stops_its_qp(network):
     scene.expect(Cause.NOT_READY)
 
 
+@pytest.mark.covers("queue-overflow")
 def test_posting_twice_the_depth_to_a_blocked_qp_overflows_it_aloud(network):
     scene = Scene(network(), queue_depth=16, max_wimm=1)
     flow = scene.victim
@@ -82,6 +84,7 @@ def test_posting_twice_the_depth_to_a_blocked_qp_overflows_it_aloud(network):
     assert counts["tokens_refused"] >= 14
 
 
+@pytest.mark.covers("doorbell", "tokens_stray")
 def test_a_token_for_no_context_is_counted_and_reported(network):
     flow = Flow(network(), SIZE)
     node = flow.near.node
@@ -103,6 +106,7 @@ def spoilt_binding(flow, fault):
     }.get(fault, {})
 
 
+@pytest.mark.covers("exactly-once")
 @pytest.mark.parametrize("fault", ["key", "below", "above", "wrapping", "domain", "rights"])
 def test_a_write_outside_what_the_peer_allows_stops_both_ends(network, fault):
     scene = Scene(network())
@@ -123,6 +127,7 @@ def test_a_flag_outside_its_region_stops_both_ends(network):
     assert scene.victim.is_untouched()
 
 
+@pytest.mark.covers("no-silent-failure")
 def test_a_silent_peer_exhausts_the_retries_of_its_qp_only(network):
     scene = Scene(network(), timeout=4, linear_retries=1, exponential_retries=2)
     flow, tap = scene.victim, Tap(scene.victim.near.node)
@@ -133,6 +138,7 @@ def test_a_silent_peer_exhausts_the_retries_of_its_qp_only(network):
     assert [packet.bth.psn for packet in tap.resent] == [0, 0, 0] and tap.of(Opcode.PROBE)
 
 
+@pytest.mark.covers("no-silent-failure")
 def test_a_failed_read_stops_the_sender_and_sends_no_flag(network):
     scene = Scene(network())
     flow = scene.victim
@@ -143,6 +149,7 @@ def test_a_failed_read_stops_the_sender_and_sends_no_flag(network):
     assert counter(flow.near.node, "dma_errors")
 
 
+@pytest.mark.covers("no-silent-failure")
 @pytest.mark.parametrize("bad_byte", [4095, 4096])
 @pytest.mark.parametrize("side", ["source", "target"])
 def test_either_burst_of_a_packet_across_a_page_edge_can_fail(network, side, bad_byte):
@@ -157,6 +164,7 @@ def test_either_burst_of_a_packet_across_a_page_edge_can_fail(network, side, bad
     assert not any(flow.flags.read())
 
 
+@pytest.mark.covers("no-silent-failure")
 @pytest.mark.parametrize("buffer", ["target", "flags"])
 def test_a_failed_write_stops_both_ends(network, buffer):
     scene = Scene(network())
@@ -168,6 +176,7 @@ def test_a_failed_write_stops_both_ends(network, buffer):
     assert counter(flow.far.node, "dma_errors") == 1
 
 
+@pytest.mark.covers("lost-completion")
 def test_a_failed_qp_is_used_again_without_resetting_the_nic(network):
     cluster = network()
     flow = Flow(cluster, SIZE)

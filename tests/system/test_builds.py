@@ -27,10 +27,12 @@ def exchange_in_every_envelope(cluster):
     assert all(counter(node, "tx_resent") for node in cluster.nodes)
 
 
+@pytest.mark.covers("envelopes")
 def test_the_rtl_and_the_model_talk_to_each_other_both_ways(network, backend):
     exchange_in_every_envelope(network([backend, "model"], loss=0.05, duplicate=0.02, corrupt=0.02))
 
 
+@pytest.mark.covers("envelopes")
 @pytest.mark.parametrize(
     "config",
     [NicConfig(data_width=256), NicConfig(), NicConfig(data_width=1024, ports=4)],
@@ -43,6 +45,7 @@ def test_each_width_matches_the_model_in_every_envelope(network, config):
         assert backend.checked["frames"] > 200 and backend.checked["writes"] > 200
 
 
+@pytest.mark.covers("padded-icrc")
 @pytest.mark.parametrize("envelope", Envelope)
 def test_scapy_computes_the_same_icrc_for_every_kind_of_frame_and_padding(network, envelope):
     flow = Flow(network(), 5000, paths={"envelope": envelope, "count": 16})

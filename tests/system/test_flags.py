@@ -28,6 +28,7 @@ def watch_flags(flow, message):
     return verdicts
 
 
+@pytest.mark.covers("flag-after-data", "flag-overtakes-on-fabric")
 @pytest.mark.parametrize("harm", [{"drop": True}, {"delay_ns": 9000}], ids=["drop", "delay"])
 def test_a_flag_waits_whichever_packet_is_lost_or_late(network, harm):
     flow, message = Flow(network(), PACKETS * 3 * 256, mtu=256), 3 * 256
@@ -46,6 +47,7 @@ def test_a_flag_waits_whichever_packet_is_lost_or_late(network, harm):
     assert harmed == list(range(PACKETS)) and verdicts == [True] * PACKETS
 
 
+@pytest.mark.covers("flag-overtakes-on-pcie")
 def test_a_flag_waits_for_memory_that_commits_payload_late(network):
     flow = Flow(network(host=HostSettings(write_jitter_ns=800)), 50_000)
     flow.far.node.bus.write_delay_ns[AxiId.PAYLOAD] = 4000
@@ -54,6 +56,7 @@ def test_a_flag_waits_for_memory_that_commits_payload_late(network):
     assert verdicts == [True] * 20
 
 
+@pytest.mark.covers("exactly-once", "repeated-signal")
 def test_lost_acks_and_replayed_packets_store_nothing_again(network):
     cluster = network()
     flow = Flow(cluster, 5000)
@@ -72,6 +75,7 @@ def test_lost_acks_and_replayed_packets_store_nothing_again(network):
     assert counter(flow.far.node, "rx_duplicates") == 10 + 2 * len(tap.resent)
 
 
+@pytest.mark.covers("placement")
 def test_ordered_placement_writes_in_psn_order_under_skew_and_loss(network):
     flow = Flow(network(loss=0.01), 800_000, mtu=1024, mpr=1, ordered=True)
     stored = landings(flow.far.node, flow.target)
@@ -80,6 +84,7 @@ def test_ordered_placement_writes_in_psn_order_under_skew_and_loss(network):
     assert offsets == sorted(offsets) and counter(flow.near.node, "tx_resent")
 
 
+@pytest.mark.covers("placement")
 def test_direct_placement_does_not_wait_for_a_hole(network):
     cluster = network()
     flow = Flow(cluster, 3 * 4096)
@@ -89,6 +94,7 @@ def test_direct_placement_does_not_wait_for_a_hole(network):
     assert [offset for _, offset, _ in stored][2:] == [0]
 
 
+@pytest.mark.covers("lost-completion")
 def test_each_message_has_one_completion_under_corrupt_frames(network):
     cluster = network(corrupt=0.1, duplicate=0.1, driver={"ring_start": 0xFFFF_FFF0})
     ends = cluster.connect(*cluster.nodes, QpAttributes(), QpAttributes(flag_mode=False))
@@ -99,6 +105,7 @@ def test_each_message_has_one_completion_under_corrupt_frames(network):
     assert counter(flow.far.node, "rx_bad_icrc") and counter(flow.far.node, "rx_bad_frames")
 
 
+@pytest.mark.covers("dma-deadlock")
 def test_traffic_goes_on_while_the_event_ring_is_full(network):
     cluster = network(loss=0.1, driver={"event_entries": 2})
     flow = Flow(cluster, 300_000, mtu=1024)
@@ -110,6 +117,7 @@ def test_traffic_goes_on_while_the_event_ring_is_full(network):
     assert all(counter(node, "events_dropped") for node in cluster.nodes)
 
 
+@pytest.mark.covers("no-silent-failure")
 def test_a_completion_that_a_failed_write_cancels_holds_up_no_other_qps(network):
     cluster = network(nodes=1)
     doomed = Peer(cluster, flag_mode=False)

@@ -1,5 +1,7 @@
 """The rules that prevent known hangs, in each case with the fault that would cause the hang."""
 
+import pytest
+
 from openrdma.abi import registers, token
 from openrdma.abi.records import EVENT, PACKET, PROGRESS, TICK_NS, AxiId, EventKind
 from openrdma.verbs import Cause, QpAttributes
@@ -30,6 +32,7 @@ def command(node, record, **changes):
         node.device.write_register(registers.COMMAND.offset + at, value)
 
 
+@pytest.mark.covers("scheduling")
 def test_a_qp_with_nothing_unacknowledged_sends_on_a_full_window(network):
     flow = Flow(network(), 7 * 4096, nscc=False, window_packets=2)
     drop(flow.cluster, lambda transit: transit.headers.opcode == Opcode.SACK)
@@ -38,6 +41,7 @@ def test_a_qp_with_nothing_unacknowledged_sends_on_a_full_window(network):
     assert counter(flow.near.node, "rx_sacks") == counter(flow.near.node, "tx_resent") == 0
 
 
+@pytest.mark.covers("scheduling")
 def test_only_rcvd_bytes_lowers_inflight(network):
     peer = Peer(network(nodes=1), nscc=False, window_packets=4, timeout=10)
     sent = peer.pull(12)
@@ -49,6 +53,7 @@ def test_only_rcvd_bytes_lowers_inflight(network):
     assert len(peer.tap.new) in (7, 8)
 
 
+@pytest.mark.covers("recovery")
 def test_a_resend_passes_a_window_that_has_shrunk(network):
     peer = Peer(network(nodes=1), size=1 << 19, timeout=10)
     sent = peer.pull(100, wait_us=20)
@@ -59,6 +64,7 @@ def test_a_resend_passes_a_window_that_has_shrunk(network):
     assert [packet.bth.psn for packet in peer.tap.resent] == [sent[-3].bth.psn]
 
 
+@pytest.mark.covers("recovery")
 def test_a_lost_final_ack_is_drawn_again_by_a_forced_resend(network):
     flow = Flow(network(), 100)
     tap = Tap(flow.near.node)
@@ -67,6 +73,7 @@ def test_a_lost_final_ack_is_drawn_again_by_a_forced_resend(network):
     assert len(tap.resent) == counter(flow.far.node, "rx_duplicates") == 1
 
 
+@pytest.mark.covers("recovery")
 def test_a_sack_cancels_a_resend_but_only_an_ack_a_forced_one(network):
     peer = Peer(network(nodes=1))
     records = log_records(peer.node)
@@ -80,6 +87,7 @@ def test_a_sack_cancels_a_resend_but_only_an_ack_a_forced_one(network):
     assert not peer.send() and counter(peer.node, "commands_cancelled") == 2
 
 
+@pytest.mark.covers("scheduling")
 def test_more_resends_than_the_fetch_buffer_holds_wait_for_room(network):
     peer = Peer(network(nodes=1, link_gbps=10), size=1 << 18, nscc=False, window_packets=64)
     peer.memory.write(0, peer.rng.randbytes(1 << 18))
@@ -92,6 +100,7 @@ def test_more_resends_than_the_fetch_buffer_holds_wait_for_room(network):
     assert len(first) == 64
 
 
+@pytest.mark.covers("flag-after-data")
 def test_every_ack_follows_the_flags_that_it_covers(network):
     flow = Flow(network(duplicate=1.0), 1200, max_wimm=2)
     flow.far.node.bus.write_delay_ns[AxiId.FLAG] = 6000
@@ -108,6 +117,7 @@ def test_every_ack_follows_the_flags_that_it_covers(network):
     assert all(msn == (psn + 1) % PSNS and msn // 2 <= flag for psn, msn, flag in acks)
 
 
+@pytest.mark.covers("scheduling")
 def test_the_psn_window_moves_on_transport_acks_only_and_never_back(network):
     peer = Peer(network(nodes=1), size=1 << 17, mtu=256, mpr=1)
     pause_cpus(peer.cluster)
@@ -118,6 +128,7 @@ def test_the_psn_window_moves_on_transport_acks_only_and_never_back(network):
     assert counter(peer.node, "rx_stale_feedback") == 1
 
 
+@pytest.mark.covers("recovery")
 def test_a_log_record_lands_before_any_report_that_names_it(network):
     cluster = network(loss=0.1, latency_ns=100, host=HostSettings(write_jitter_ns=1500))
     flow = Flow(cluster, 100_000, mtu=512, start_psn=PSNS - 100)
@@ -140,6 +151,7 @@ def test_a_log_record_lands_before_any_report_that_names_it(network):
     assert len(named) > 30 and node.driver.reports
 
 
+@pytest.mark.covers("flag-overtakes-on-pcie")
 def test_flags_share_one_axi_id_as_do_an_ordered_qps_writes(network):
     cluster = network(host=HostSettings(write_jitter_ns=2000))
     flow = Flow(cluster, 3000, mpr=1, ordered=True)
@@ -150,6 +162,7 @@ def test_flags_share_one_axi_id_as_do_an_ordered_qps_writes(network):
     assert [data for _, _, data in payload] == [flow.data[n : n + 100] for n in range(60)]
 
 
+@pytest.mark.covers("flag-after-data")
 def test_a_dma_error_cancels_queued_and_stashed_flags_and_acks(network):
     peer = Peer(network(nodes=1))
     peer.node.memory.poison(peer.memory, 0, 1)
@@ -163,6 +176,7 @@ def test_a_dma_error_cancels_queued_and_stashed_flags_and_acks(network):
     assert not any(peer.flags.read()) and not any(peer.memory.read())
 
 
+@pytest.mark.covers("qp-life")
 def test_a_qp_in_error_repeats_its_nak_at_a_bounded_rate(network):
     peer = Peer(network(nodes=1))
     peer.send(peer.write(0, offset=peer.memory.size))
@@ -183,6 +197,7 @@ def test_a_peer_that_missed_the_nak_still_learns_the_cause(network):
     assert counter(flow.far.node, "tx_naks") > counter(flow.near.node, "rx_acks")
 
 
+@pytest.mark.covers("reconnected-qp")
 def test_a_reused_qp_number_takes_no_packet_or_command_of_its_former_life(network):
     cluster = network()
     (a, b), qpn = cluster.nodes, 0x4321

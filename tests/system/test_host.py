@@ -20,6 +20,7 @@ from .peer import ADDRESSES, Peer
 FOUR_PORTS = {"config": NicConfig(ports=4), "link_gbps": 25}
 
 
+@pytest.mark.covers("completions", "tx_raw")
 def test_arp_and_neighbour_solicitations_are_answered(network):
     peer = Peer(network(nodes=1))
     own, mac = peer.node.addresses, ADDRESSES.mac
@@ -71,6 +72,7 @@ def test_a_port_status_update_steers_the_peer_around_a_dead_port(network):
     assert sorted(shares) == [0, 2, 3] and min(shares.values()) >= 14 and not tap.resent
 
 
+@pytest.mark.covers("spraying")
 def test_a_denied_ev_is_not_used_and_the_rest_are_used_alike(network):
     evs = structured_evs((10, [1, 900]), (8, [3, 200]), (4, range(4)), (10, [0]))
     cluster = network()
@@ -101,6 +103,7 @@ def test_the_cpu_writes_to_any_registered_address_and_sees_each_completion(netwo
         assert target.read(0, at + size) == data[: at + size]
 
 
+@pytest.mark.covers("qp-life")
 def test_a_qp_in_rtr_receives_and_one_in_init_does_not(network):
     cluster = network()
     near, far = (node.create_qp(QpAttributes()) for node in cluster.nodes)
@@ -114,6 +117,7 @@ def test_a_qp_in_rtr_receives_and_one_in_init_does_not(network):
     assert far.qp.state == State.RTR
 
 
+@pytest.mark.covers("doorbell")
 def test_a_drained_context_is_bound_anew(network):
     flow = Flow(network(loss=0.05), 200_000).start(message=20_000)
     flow.cluster.run_for(2)
@@ -127,6 +131,7 @@ def test_a_drained_context_is_bound_anew(network):
     assert target.read() == flow.data[9:73]
 
 
+@pytest.mark.covers("qp-life")
 @pytest.mark.parametrize("ordered", [False, True])
 @pytest.mark.parametrize("side", ["near", "far"])
 def test_a_qp_is_destroyed_under_traffic_and_its_entry_reused(network, side, ordered):
@@ -150,6 +155,7 @@ def test_a_qp_is_destroyed_under_traffic_and_its_entry_reused(network, side, ord
     other.finish()
 
 
+@pytest.mark.covers("exactly-once")
 @pytest.mark.parametrize(
     ("side", "buffer", "causes"),
     [

@@ -103,6 +103,7 @@ def play_mutations(target, make, places):
     target.check_health()
 
 
+@pytest.mark.covers("changed-headers")
 @pytest.mark.parametrize("wrapping", WRAPPINGS)
 def test_every_byte_of_the_envelope_is_mutated(network, wrapping):
     envelope, wrap = WRAPPINGS[wrapping]
@@ -123,6 +124,7 @@ STOPS = {
 }
 
 
+@pytest.mark.covers("changed-headers")
 @pytest.mark.parametrize("kind", STOPS)
 def test_every_byte_of_the_transport_headers_is_mutated(network, kind):
     target = Target(network())
@@ -133,6 +135,7 @@ def test_every_byte_of_the_transport_headers_is_mutated(network, kind):
     assert target.causes >= STOPS[kind] and counter(target.node, "rx_bad_qp")
 
 
+@pytest.mark.covers("changed-headers")
 @pytest.mark.parametrize(("rqmsns", "stored"), [([2], 0), ([1, 1], 1), ([1, 3, 4], 1)])
 def test_a_peer_that_skips_or_repeats_an_rqmsn_stops_its_qp(network, rqmsns, stored):
     peer = Peer(network(nodes=1))
@@ -149,6 +152,7 @@ def test_the_reserved_bit_of_a_syndrome_is_ignored(network):
     assert (peer.end.queue.completed, peer.qp.cause) == (1, Cause.NONE)
 
 
+@pytest.mark.covers("truncated-frames", "rx_raw_dropped")
 @pytest.mark.parametrize("dscp", [0, TRIMMED], ids=["cut", "trimmed"])
 @pytest.mark.parametrize("wrapping", WRAPPINGS)
 def test_every_truncation_is_dropped(network, wrapping, dscp):
@@ -167,6 +171,7 @@ def test_every_truncation_is_dropped(network, wrapping, dscp):
     target.check_health()
 
 
+@pytest.mark.covers("oversize-frames")
 @pytest.mark.parametrize("size", [260, 4100, 8192 + 8, 16384 + 8, 32768 + 8, 65400])
 def test_an_oversize_write_stops_its_qp_or_is_dropped(network, size):
     """Its `dmalen` is what a length would be that had lost its top bits."""
@@ -180,6 +185,7 @@ def test_an_oversize_write_stops_its_qp_or_is_dropped(network, size):
     target.check_health()
 
 
+@pytest.mark.covers("oversize-frames")
 @pytest.mark.parametrize("padding", [1, 5000, 65536, 200_000])
 def test_bytes_after_the_datagram_are_ignored_or_the_frame_is_dropped_whole(network, padding):
     """The longest is more than the receive buffer holds."""
@@ -192,6 +198,7 @@ def test_bytes_after_the_datagram_are_ignored_or_the_frame_is_dropped_whole(netw
     target.check_health()
 
 
+@pytest.mark.covers("minimum-frames")
 def test_a_minimum_frame_in_every_cycle_harms_no_qp(network):
     """The link is faster than the core, so frames wait at the MAC and then come without a gap."""
     target = Target(network(lockstep=False, link_gbps=800, queue="1 MiB"))

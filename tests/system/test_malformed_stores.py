@@ -43,6 +43,7 @@ stores = st.tuples(
 )
 
 
+@pytest.mark.covers("bad-tokens")
 @few_long_examples
 @given(st.lists(stores, min_size=10, max_size=30))
 def test_any_store_to_a_doorbell_completes_or_stops_its_own_qp(network, chosen):
@@ -119,6 +120,7 @@ def model_refuses(file, offset, value):
     return False
 
 
+@pytest.mark.covers("bad-register-writes")
 @few_long_examples
 @given(st.lists(sequences, min_size=15, max_size=30))
 def test_bad_register_writes_and_commands_are_refused_and_harm_no_qp(network, chosen):
@@ -128,6 +130,7 @@ def test_bad_register_writes_and_commands_are_refused_and_harm_no_qp(network, ch
     healthy.finish()
 
 
+@pytest.mark.covers("commands_dropped")
 def test_commands_beyond_the_queue_are_dropped_and_counted(network):
     """The link is so slow that the probes back up through the whole send path."""
     cluster = network(lockstep=False, link_gbps=0.1)
@@ -141,6 +144,7 @@ def test_commands_beyond_the_queue_are_dropped_and_counted(network):
     assert counts["commands_dropped"] > 0 and sum(counts.values()) <= 1500 - 512
 
 
+@pytest.mark.covers("bad-register-writes")
 def test_every_offset_refuses_or_answers_as_the_register_map_says(network):
     node = network(nodes=1).nodes[0]
     assert all(write_all(node, [(offset, 0xFFFF_FFFF) for offset in REFUSING]))
@@ -156,6 +160,7 @@ TUNING = [it for it in registers.REGISTERS if it.name.startswith("NSCC_")]
 TUNING += [registers.SACK_BYTES, registers.HOLE_AGE, registers.FETCH_LIMIT, registers.TIME]
 
 
+@pytest.mark.covers("bad-register-writes")
 @pytest.mark.parametrize("value", [0, 0xFFFF_FFFF])
 def test_no_tuning_however_absurd_stops_a_flow(network, value):
     """Lock step does not follow a change of these under traffic."""

@@ -25,6 +25,7 @@ def play_old_life(cluster, flow, frames):
     return tap.frames, written
 
 
+@pytest.mark.covers("reset")
 @pytest.mark.parametrize(("after_us", "stall"), [(2.2, 0), (9, 0.3), (17, 0)])
 def test_a_reset_under_traffic_leaves_a_clean_nic(network, after_us, stall):
     cluster = network(lockstep=False, loss=0.03, stall=stall, seed=round(after_us))
@@ -56,6 +57,7 @@ def test_a_reset_under_traffic_leaves_a_clean_nic(network, after_us, stall):
         flow.finish()
 
 
+@pytest.mark.covers("reset")
 def test_a_reset_takes_away_every_region_and_restores_every_register(network):
     cluster = network(lockstep=False)
     node, peer = cluster.nodes
@@ -74,6 +76,7 @@ def test_a_reset_takes_away_every_region_and_restores_every_register(network):
     assert not any(old.read())
 
 
+@pytest.mark.covers("reset")
 def test_a_peer_that_skips_an_rqmsn_cannot_release_a_flag_from_before_the_reset(network):
     cluster = network(lockstep=False, nodes=1)
     (node,), old = cluster.nodes, Peer(cluster)

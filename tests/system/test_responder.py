@@ -23,6 +23,7 @@ def opcodes(packets):
     return sorted(packet.bth.opcode for packet in packets)
 
 
+@pytest.mark.covers("completions")
 def test_immediates_complete_in_order_after_all_earlier_data(network):
     peer = Peer(network(nodes=1), mtu=256, flag_mode=False)
     message = {"dmalen": 600, "rqmsn": 1}
@@ -83,6 +84,7 @@ def test_a_duplicate_is_answered_but_not_placed_or_counted_as_bytes(network):
     assert peer.memory.read(0, 1000) == first.payload
 
 
+@pytest.mark.covers("rx_out_of_window")
 def test_a_packet_beyond_the_window_is_dropped_and_counted(network):
     peer = Peer(network(nodes=1), mpr=1)
     inside = peer.write(127, offset=8)
@@ -114,6 +116,7 @@ def test_a_trimmed_packet_is_never_placed_and_draws_a_nack_if_agreed(network, tr
     assert not any(peer.memory.read()) and counter(peer.node, "rx_trimmed") == 2
 
 
+@pytest.mark.covers("envelopes")
 @pytest.mark.parametrize("envelope", [Envelope.IPV4, Envelope.IPV6])
 def test_every_wrapping_is_taken_on_receive(network, envelope):
     peer, far = Peer(network(nodes=1), envelope), ip_address("fc00::1").packed
@@ -158,6 +161,7 @@ def spoilt_frames(peer):
     ]
 
 
+@pytest.mark.covers("rx_foreign")
 def test_corrupt_and_foreign_frames_are_counted_and_harm_nothing(network):
     peer = Peer(network(nodes=1))
     for frame, name in spoilt_frames(peer):
@@ -203,6 +207,7 @@ def test_an_immediate_without_room_in_the_completion_ring_stops_the_qp(network):
     assert [completion.immediate for completion in peer.node.driver.poll_cq()] == [0, 1]
 
 
+@pytest.mark.covers("rx_overruns")
 def test_a_full_receive_buffer_drops_whole_frames_and_counts_them(network):
     """Memory takes a fifth of the link's rate. Lock step cannot tell which frames were dropped."""
     peer = Peer(network(nodes=1, stall=0.8, lockstep=False), size=60 * 4096)

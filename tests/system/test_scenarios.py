@@ -32,6 +32,7 @@ def flow_of(found):
     return flow
 
 
+@pytest.mark.covers("cpu-per-loss")
 def test_without_loss_the_wire_is_full_and_software_is_idle(play):
     found = play("lossless")
     flow = flow_of(found)
@@ -40,6 +41,7 @@ def test_without_loss_the_wire_is_full_and_software_is_idle(play):
     assert found["nodes"][0]["reports"] < flow["packets"] / 1000
 
 
+@pytest.mark.covers("cpu-per-loss")
 def test_one_percent_loss_costs_little_more_than_the_lost_packets(play):
     flow = flow_of(play("lossy"))
     assert flow["goodput_gbps"] >= 90 and 0 < flow["lost"] <= flow["resent"] <= 1.5 * flow["lost"]
@@ -53,6 +55,7 @@ def test_data_arrives_identical_under_loss_duplication_and_corruption(play):
     assert counters["rx_duplicates"] and counters["rx_bad_icrc"] and counters["rx_bad_frames"]
 
 
+@pytest.mark.covers("spraying")
 def test_a_dead_path_is_left_and_taken_again_once_it_heals(play):
     found = play("path-down")
     (fault,) = found["faults"]
@@ -67,6 +70,7 @@ def test_four_planes_carry_nearly_four_times_what_one_path_can(play):
     assert flow_of(play("planes"))["goodput_gbps"] >= 3.9 * one_path
 
 
+@pytest.mark.covers("spraying")
 def test_a_flow_goes_on_over_the_three_ports_that_are_left(play):
     (fault,) = play("port-down")["faults"]
     assert fault["goodput_gbps"] >= 0.95 * 75 * PAYLOAD_SHARE
@@ -76,6 +80,7 @@ def test_a_slow_path_leaves_most_of_the_capacity_in_use(play):
     assert flow_of(play("slow-path"))["goodput_gbps"] >= 0.9 * 7.5 * 12.5 * PAYLOAD_SHARE
 
 
+@pytest.mark.covers("congestion")
 @pytest.mark.parametrize("name", ["incast", "incast-trim"])
 def test_an_incast_fills_its_link_fairly_and_spares_other_flows(play, name):
     """At a quarter of the scenario's sizes, as ten NICs are slow to simulate."""
@@ -101,6 +106,7 @@ def test_overlapping_ordered_puts_end_as_the_last_one_wrote_them(play):
     assert flow["lost"] and flow["delivered_bytes"] == flow["bytes"]
 
 
+@pytest.mark.covers("cpu-per-loss")
 def test_a_flow_resumes_after_its_cpu_has_paused(play):
     found = play("cpu-pause")
     flow, (fault,) = flow_of(found), found["faults"]
@@ -129,6 +135,7 @@ def test_each_envelope_runs_at_line_rate(network, envelope):
     assert bits / (tap.times_ns[-1] - tap.times_ns[0]) > 99.5 and not tap.resent
 
 
+@pytest.mark.covers("congestion")
 def test_a_small_incast_with_trimming_matches_the_model(network):
     cluster = network(nodes=3, trim=True, queue="32 KiB")
     receiver, *senders = cluster.nodes

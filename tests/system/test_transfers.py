@@ -29,6 +29,7 @@ def packed(lengths, gap=1):
     return [(start // 3, start, length) for start, length in zip(starts, lengths, strict=False)]
 
 
+@pytest.mark.covers("one-store")
 def test_each_token_operation(network):
     flow = Flow(network(), 10_000, binding={"own_flag": 5})
     tokens = token.put(7, 100, 5000), token.signal(2, 0xDEAD_BEEF), token.put_signal(0, 9000, 1000)
@@ -39,6 +40,7 @@ def test_each_token_operation(network):
     assert flow.near.queue.consumed == flow.near.queue.completed == 6
 
 
+@pytest.mark.covers("one-store")
 def test_strides_and_units_dispatch_any_row_to_any_slot(network):
     row, slot, rng = 7408, 7411, Random(1)
     binding = {"src_stride": row, "dst_stride": slot, "unit": 16, "flag_by_destination": True}
@@ -50,6 +52,7 @@ def test_strides_and_units_dispatch_any_row_to_any_slot(network):
         assert flow.target.read(to * slot, slot) == flow.data[source * row :][:row] + bytes(3)
 
 
+@pytest.mark.covers("several-mtus")
 @pytest.mark.parametrize("mtu", [256, 512, 1024, 2048, 4096])
 def test_lengths_around_each_multiple_of_the_mtu(network, mtu):
     flow = Flow(network(stall=0.2, seed=mtu), 20 * mtu, mtu=mtu)
@@ -70,12 +73,14 @@ def test_lengths_around_each_multiple_of_the_mtu(network, mtu):
     assert {packet.meth.rqmsn for packet in writes} == {0} and flag.meth.rqmsn == 1
 
 
+@pytest.mark.covers("unaligned-read")
 def test_every_pair_of_source_and_destination_alignments(network):
     flow, rng = Flow(network(), 64 * 64 * 192), Random(2)
     pairs = enumerate(product(range(64), repeat=2))
     copy_all(flow, [(192 * n + s, 192 * n + d, rng.randint(1, 128)) for n, (s, d) in pairs])
 
 
+@pytest.mark.covers("burst-across-page")
 def test_offsets_and_lengths_around_a_page_edge(network):
     before, lengths = [1, 2, 63, 64, 65], [1, 2, 63, 64, 65, 66, 4096, 4097]
     cases = list(product(before, lengths))
@@ -85,6 +90,7 @@ def test_offsets_and_lengths_around_a_page_edge(network):
     copy_all(flow, [(edge - before[edge % 5], edge - gap, size) for edge, (gap, size) in puts])
 
 
+@pytest.mark.covers("full-buffer")
 @pytest.mark.parametrize(("page_size", "offset"), [(4096, 0), (65536, 65533), (2 << 20, 2097100)])
 def test_a_put_fills_its_region_exactly(network, page_size, offset):
     """The memory has guard bytes and an unmapped page beside each region."""
@@ -100,6 +106,7 @@ def test_a_put_fills_its_region_exactly(network, page_size, offset):
     assert target.read() == data
 
 
+@pytest.mark.covers("empty-operation")
 def test_an_empty_put_completes_alone_and_with_a_flag(network):
     flow = Flow(network(), 16)
     flow.cluster.run(flow.post(token.put(0, 0, 0)))
@@ -109,11 +116,13 @@ def test_an_empty_put_completes_alone_and_with_a_flag(network):
     assert not any(flow.target.read())
 
 
+@pytest.mark.covers("short-payload")
 @pytest.mark.parametrize("stall", [0, 0.5])
 def test_back_to_back_messages_shorter_than_a_beat(network, stall):
     copy_all(Flow(network(stall=stall), 8192), packed([*range(1, 64), *range(63, 0, -1)], gap=0))
 
 
+@pytest.mark.covers("resend-length")
 def test_resends_and_new_packets_of_other_lengths_interleave_under_stalls(network):
     flow, rng = Flow(network(loss=0.15, stall=0.3), 400_000, mtu=1024, mpr=1), Random(3)
     copy_all(flow, packed([rng.randint(1, 1 << rng.randint(1, 11)) for _ in range(400)]))
@@ -133,6 +142,7 @@ def test_many_qps_in_both_directions_under_loss_and_stalls(network):
     assert all(counter(node, "tx_resent") for node in cluster.nodes)
 
 
+@pytest.mark.covers("scheduling")
 def test_a_long_message_holds_up_no_other_qp(network):
     cluster = network()
     long, short = Flow(cluster, 1 << 19), Flow(cluster, 100)
@@ -143,6 +153,7 @@ def test_a_long_message_holds_up_no_other_qp(network):
     long.finish()
 
 
+@pytest.mark.covers("shared-queue")
 def test_many_threads_share_one_doorbell_and_a_short_queue(network):
     cluster, threads, each, size = network(loss=0.01), 96, 4, 50
     flow, rng = Flow(cluster, threads * each * size, queue_depth=64), Random(4)
@@ -166,6 +177,7 @@ def test_many_threads_share_one_doorbell_and_a_short_queue(network):
     assert b"".join(thread.result for thread in consumers) == flow.data
 
 
+@pytest.mark.covers("counter-wrap")
 def test_every_count_wraps_under_loss(network):
     driver = {"ring_start": 0xFFFF_FFFD, "start_time": 0xFFFF_FD80}
     cluster = network(loss=0.08, duplicate=0.03, driver=driver)

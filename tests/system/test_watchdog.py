@@ -16,6 +16,7 @@ def findings(flow):
     return [finding.partition(" (")[0] for finding in str(caught.value).split("; ")[1:]]
 
 
+@pytest.mark.covers("watchdog")
 @pytest.mark.parametrize(
     ("node", "answer", "block"), [(0, "read_done", "fetch"), (1, "write_done", "commit")]
 )
@@ -26,11 +27,13 @@ def test_a_block_that_waits_for_memory_is_named(network, node, answer, block):
     assert findings(flow) == [f"node {node}: block {block} is stuck"]
 
 
+@pytest.mark.covers("watchdog")
 def test_of_a_full_pipeline_only_the_block_at_its_head_is_named(network):
     flow = Flow(network(lockstep=False, link_gbps=0.1), 200_000, nscc=False)
     assert findings(flow) == ["node 0: block sprayer is stuck"]
 
 
+@pytest.mark.covers("watchdog")
 def test_where_no_block_holds_work_the_missing_packets_are_named(network):
     flow = Flow(network(), 5 * 4096, nscc=False, window_packets=3)
     drop(flow.cluster, lambda transit: transit.src == 1 or transit.headers.psn == 1)
