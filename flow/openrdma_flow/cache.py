@@ -18,7 +18,8 @@ _KEEP_SECONDS = 24 * 3600
 
 
 def cache_root() -> Path:
-    return Path(os.environ.get("OPENRDMA_CACHE") or platformdirs.user_cache_dir("openrdma"))
+    named = os.environ.get("OPENRDMA_CACHE") or platformdirs.user_cache_dir("openrdma")
+    return Path(os.path.realpath(os.path.expanduser(named)))
 
 
 def digest(*parts: object, files: Iterable[Path] = ()) -> str:
@@ -32,7 +33,7 @@ def cached(kind: str, key: str, build: Callable[[Path], None]) -> Path:
 
     What a failed or killed build left stays to be looked at, until the next try replaces it.
     """
-    folder = cache_root().resolve() / kind / key
+    folder = cache_root() / kind / key
     folder.parent.mkdir(parents=True, exist_ok=True)
     lock = _lock(folder)
     try:

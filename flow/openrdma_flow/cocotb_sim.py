@@ -9,6 +9,8 @@ import find_libpython
 from cocotb_tools import config
 
 from . import verilate
+from .aliases import plain
+from .cache import cache_root
 from .toolchain import ToolError
 
 # cocotb's main loop dumps every step, so it is given a trace file that leaves some out.
@@ -29,7 +31,7 @@ def build(top: str, sources: Mapping[str, bytes], visible: str, *, waves: bool) 
     main = config.share_dir / "lib" / "verilator" / "verilator.cpp"
     files = {"visible.vlt": f"`verilator_config\n{visible}\n".encode(), **sources}
     files["main.cpp"] = _WINDOWED_FST * waves + main.read_bytes()
-    libraries = config.libs_dir
+    libraries = plain(config.libs_dir)
     flags = ["--vpi", "-LDFLAGS", f"'-Wl,-rpath,{libraries}' '-L{libraries}' -lcocotbvpi_verilator"]
     return verilate.build(f"Compiling {top} for cocotb", top, files, flags, waves=waves)
 
@@ -53,11 +55,15 @@ def environment(top: str, module: str, results: Path, seed: int) -> dict[str, st
             f"cocotb needs a shared libpython, and {sys.executable} has none. "
             "Install it, or use a Python of uv's own: `uv sync --managed-python`."
         )
+    entry = Path(config.pygpi_entry_point())
+    folders = [plain(Path(f)) if os.pathsep in f else f for f in map(os.path.abspath, sys.path)]
     return {
         **os.environ,
-        "GPI_USERS": f"{python};{config.pygpi_entry_point()}",
+        # The simulator runs in another folder, where a relative path would name another cache.
+        "OPENRDMA_CACHE": str(cache_root()),
+        "GPI_USERS": f"{python};{plain(entry.parent) / entry.name}",
         "PYGPI_PYTHON_BIN": sys.executable,
-        "PYTHONPATH": os.pathsep.join(os.path.abspath(folder) for folder in sys.path),
+        "PYTHONPATH": os.pathsep.join(map(str, folders)),
         "PYTHONWARNINGS": "ignore::DeprecationWarning",
         # By default cocotb has pytest rewrite every library that it imports, which takes seconds.
         "COCOTB_REWRITE_ASSERTION_FILES": "test_*.py",

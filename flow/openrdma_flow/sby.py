@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from . import toolchain
+from .aliases import plain
 from .toolchain import ToolError
 
 _JOB = """[options]
@@ -57,10 +58,9 @@ def check(
     if cycles:
         mode, engine = f"mode bmc\ndepth {cycles.stop}", f"dc2; bmc3 -g -S {cycles.start}"
     job, log = folder.with_suffix(".sby"), folder.with_suffix(".log")
+    design = plain(design.parent) / design.name
     job.write_text(
-        _JOB.format(
-            design=design.resolve(), script=script, mode=mode, engine=engine, seconds=seconds
-        )
+        _JOB.format(design=design, script=script, mode=mode, engine=engine, seconds=seconds)
     )
     programs = [
         f"--{name}={yosys.program.with_name(f'yosys-{name}')}" for name in ("abc", "witness")

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
+from .aliases import plain
 from .cache import cache_root, cached, digest
 from .progress import console, step
 
@@ -32,7 +33,9 @@ class Tool:
         environment = dict(os.environ)
         if self.prefix:
             environment["PATH"] = f"{self.prefix / 'bin'}{os.pathsep}{os.environ.get('PATH', '')}"
-            environment.pop("VERILATOR_ROOT", None)
+            # Verilator's launcher would find these by its real path, and leave that unquoted.
+            environment["VERILATOR_ROOT"] = str(self.prefix / "share" / "verilator")
+            environment["VERILATOR_BIN"] = str(self.prefix / "bin" / "verilator_bin")
         return environment
 
 
@@ -60,9 +63,11 @@ def find(name: str, needed: str, packages: list[str], *, exact: bool = False) ->
         wanted = needed if exact else f"{needed} or later"
         console.print(f"{found}, and OpenRDMA needs {wanted}. Installing one, once, in {prefix}")
         with step(f"Installing {name} from conda-forge"):
-            _install(packages, prefix)
+            _install(packages, plain(prefix))
 
-    prefix = cached("tools", f"{name}-{digest(packages)}", install)
+    # An installation holds the path under which it was made, so one under a link is another.
+    linked = [] if plain(cache_root()) == cache_root() else [str(plain(cache_root()))]
+    prefix = plain(cached("tools", f"{name}-{digest(packages, *linked)}", install))
     return Tool(prefix / "bin" / name, packages[0].partition("=")[2], prefix)
 
 

@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from . import toolchain
+from .aliases import plain
 from .cache import cache_root, cached, digest
 from .progress import step
 
@@ -77,10 +78,11 @@ def power_up_seed(seed: int) -> int:
 def _environment(tool: toolchain.Tool) -> dict[str, str]:
     environment = tool.environment()
     # Verilator's makefile otherwise runs whichever Python is first on PATH, with our libraries.
-    environment["MAKEFLAGS"] = f"PYTHON3={sys.executable}"
+    # It also refuses a CURDIR with a space, although all of its paths are relative or plain.
+    environment["MAKEFLAGS"] = f"PYTHON3={plain(Path(sys.executable))} CURDIR=."
     if shutil.which("ccache", path=environment.get("PATH")):
         environment["OBJCACHE"] = "ccache"
-        environment.setdefault("CCACHE_DIR", str(cache_root().resolve() / "ccache"))
+        environment.setdefault("CCACHE_DIR", str(plain(cache_root()) / "ccache"))
         environment.setdefault("CCACHE_MAXSIZE", "2G")
     return environment
 
@@ -98,7 +100,7 @@ def lint(verilog: Path, top: str) -> None:
 
     def check(folder: Path) -> None:
         with step(f"Linting {verilog.name}"):
-            command = [str(tool.program), *arguments, str(verilog.resolve())]
+            command = [str(tool.program), *arguments, str(plain(verilog.parent) / verilog.name)]
             toolchain.run(command, folder / "lint.log", tool.environment())
 
     cached("lint", digest(tool.version, arguments, files=[verilog]), check)

@@ -1,0 +1,61 @@
+"""A cache or a virtual environment may lie where make and the shell cannot name it."""
+
+import os
+import shlex
+from pathlib import Path
+
+import pytest
+from cocotb_tools import config
+
+from openrdma_flow import cocotb_sim, toolchain
+from openrdma_flow.inputs import InputError
+
+AWKWARD = """a b $x #1:(é) "c'd",e;f"""
+
+
+@pytest.fixture(autouse=True)
+def links(tmp_path, monkeypatch):
+    monkeypatch.setattr("openrdma_flow.aliases._LINKS", tmp_path / "links")
+    return tmp_path / "links"
+
+
+def test_make_takes_any_cache_and_any_place_of_cocotb(tmp_path, monkeypatch):
+    toolchain.verilator()
+    libraries = tmp_path / AWKWARD / "libs"
+    libraries.mkdir(parents=True)
+    monkeypatch.setattr(config, "libs_dir", libraries)
+    monkeypatch.setenv("OPENRDMA_CACHE", str(tmp_path / AWKWARD))
+    # make reads its rules and prints its commands, and compiles nothing.
+    monkeypatch.setenv("GNUMAKEFLAGS", "--dry-run")
+    built = cocotb_sim.build("tiny", {"tiny.v": b"module tiny; endmodule"}, "", waves=False)
+    assert built.is_relative_to(tmp_path / AWKWARD)
+    lines = built.with_name("make.log").read_text().splitlines()
+    link = shlex.split(next(line for line in lines if "-lcocotbvpi_verilator" in line))
+    assert libraries in [Path(word[2:]).resolve() for word in link if word.startswith("-L")]
+
+
+@pytest.mark.parametrize("name", ["a b", "a$b", "a#b", "a:b", "a'b", 'a"b', "a(b)", "a,b", "é"])
+def test_a_tool_is_installed_in_the_cache_under_a_plain_name(tmp_path, monkeypatch, name):
+    prefixes = []
+    monkeypatch.setenv("OPENRDMA_CACHE", str(tmp_path / name))
+    monkeypatch.setattr(toolchain, "_install", lambda packages, prefix: prefixes.append(prefix))
+    tool = toolchain.find("absent", "1.0", ["absent=1.0"])
+    assert prefixes == [tool.prefix] and name not in str(tool.program)
+    assert tool.prefix.resolve().is_relative_to(tmp_path / name)
+    assert tool.environment()["PATH"].split(os.pathsep)[0] == str(tool.program.parent)
+
+
+def test_links_that_others_could_change_are_not_used(tmp_path, monkeypatch, links):
+    links.mkdir()
+    links.chmod(0o777)
+    monkeypatch.setenv("OPENRDMA_CACHE", str(tmp_path / "a b"))
+    monkeypatch.setattr(toolchain, "_install", lambda packages, prefix: None)
+    with pytest.raises(InputError, match=r"a b: the build tools cannot .* others can write"):
+        toolchain.find("absent", "1.0", ["absent=1.0"])
+
+
+def test_a_simulator_in_another_folder_finds_a_relative_cache(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("OPENRDMA_CACHE", "cache")
+    environment = cocotb_sim.environment("top", "module", tmp_path / "results.xml", 1)
+    assert environment["OPENRDMA_CACHE"] == str(tmp_path / "cache")
