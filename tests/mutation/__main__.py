@@ -1,6 +1,7 @@
 """Mutation testing: `uv run python -m tests.mutation`."""
 
 import os
+import shutil
 from functools import cache, partial
 from pathlib import Path
 from typing import Annotated
@@ -14,10 +15,13 @@ from openrdma_cli.common import BAD_INPUT, FOUND_FAULT, usage_errors
 from openrdma_flow.cache import cached, digest
 from openrdma_flow.design import Design
 from openrdma_sim.backends import native
+from openrdma_sim.signoff.campaigns.parts import MUTATION_JUDGES
+from openrdma_sim.signoff.mutation import build
+from openrdma_sim.signoff.mutation.record import Record, table, title
+from tests.common import ROOT
 
-from . import build
 from .campaign import Campaign
-from .record import RESULTS, Record, reasons, table, title
+from .files import RESULTS, reasons
 
 GOAL = 0.9
 _TESTS = ["tests/system", "tests/rtl"]
@@ -36,6 +40,7 @@ def main(
         str | None, typer.Option(metavar="MUTANT", help="Run pytest as usual, with this one on.")
     ] = None,
     cpu_seconds: Annotated[int, typer.Option(min=2, help="Limit of one run of a test.")] = 120,
+    again: Annotated[bool, typer.Option("--again", help="Judge every mutant anew.")] = False,
 ):
     """Seed the RTL with generated faults, and see which of them the tests catch.
 
@@ -43,6 +48,7 @@ def main(
     """
     with usage_errors():
         verilog, sample = build.sampled(Design(), seed, each)
+        rtl, judges = digest(files=[Design().verilog()]), MUTATION_JUDGES.digest(ROOT)
     if only and only not in [mutant.name for mutant in sample]:
         raise typer.BadParameter(f"the sample has no mutant {only}")
 
@@ -70,8 +76,13 @@ def main(
         if only:
             os.environ[build.variable(only)] = "1"
             raise typer.Exit(pytest.main(arguments))
-        record = Record(results or RESULTS / f"seed-{seed}.json", build.rtl_key(), seed, sample)
-        passes = cached("mutation", digest(build.rtl_key()), lambda folder: None)
+        file = results or RESULTS / f"seed-{seed}.json"
+        record = Record(file, rtl, seed, sample, None if tests else judges)
+        passes = cached("mutation", digest(rtl, judges, seed), lambda folder: None) / "passes"
+        if again:
+            record.revive()
+            shutil.rmtree(passes, ignore_errors=True)
+        passes.mkdir(exist_ok=True)
         campaign = Campaign(record, passes, cpu_seconds, partial(print, flush=True))
         if pytest.main(arguments, [campaign]):
             raise typer.Exit(BAD_INPUT)

@@ -13,10 +13,9 @@ import pytest
 from _pytest.runner import runtestprotocol
 
 from openrdma_flow.cache import digest
-
-from .build import variable
-from .record import title
-from .search import BrokenTest, Outcome, Result, search
+from openrdma_sim.signoff.mutation.build import variable
+from openrdma_sim.signoff.mutation.record import title
+from openrdma_sim.signoff.mutation.search import BrokenTest, Outcome, Result, search
 
 _FIRST = ("test_smoke", "test_responder", "test_requester", "test_corners")
 """These run for a short simulated time whatever the NIC does, so a hang costs little there."""

@@ -7,12 +7,14 @@ from types import SimpleNamespace
 import pytest
 
 from openrdma_flow.design import Design
+from openrdma_sim.signoff.mutation import build
+from openrdma_sim.signoff.mutation.mutants import KINDS, Mutant
+from openrdma_sim.signoff.mutation.record import Record, recorded
+from openrdma_sim.signoff.mutation.search import BrokenTest, Outcome, Result, search
 
 from ..rtl.common import small
-from . import build, campaign
-from .mutants import KINDS, Mutant
-from .record import Record, reasons, recorded
-from .search import BrokenTest, Outcome, Result, search
+from . import campaign
+from .files import RESULTS, reasons
 
 NAMES = [f"m{n}" for n in range(64)]
 
@@ -73,6 +75,16 @@ def test_a_record_resumes_on_the_same_rtl_and_only_hints_on_other(tmp_path):
     assert (changed.alive, changed.hints) == ([first, second], {first: "a test"})
 
 
+def test_a_catch_is_confirmed_again_once_the_tests_have_changed(tmp_path):
+    path, sample = tmp_path / "results.json", [Mutant(n, KINDS[0], "b", "f:1", "If") for n in "ab"]
+    first, second = (mutant.name for mutant in sample)
+    Record(path, "rtl", 1, sample, "tests").catch(first, "a test")
+    Record(path, "rtl", 1, sample).catch(second, "a new test, run alone")
+    assert Record(path, "rtl", 1, sample, "tests").alive == []
+    changed = Record(path, "rtl", 1, sample, "other tests")
+    assert changed.alive == [first, second] == list(changed.hints)
+
+
 def test_a_sample_has_every_kind_and_a_switch_for_each_mutant():
     design = Design(small(), "queues")
     verilog, sample = build.sampled(design, seed=1, each=3)
@@ -83,4 +95,4 @@ def test_a_sample_has_every_kind_and_a_switch_for_each_mutant():
 
 
 def test_each_recorded_survivor_has_its_reason():
-    assert reasons().keys() == {name for name, m in recorded().items() if not m["caught"]}
+    assert reasons().keys() == {name for name, m in recorded(RESULTS).items() if not m["caught"]}

@@ -1,5 +1,6 @@
 """Finds the mutants that one test catches, in far fewer runs than there are mutants."""
 
+from collections.abc import Callable, Iterator
 from enum import Enum
 from typing import NamedTuple
 
@@ -20,14 +21,14 @@ class BrokenTest(Exception):
     """It does not pass with every mutant off, so its failures mean nothing."""
 
 
-def search(names, run):
+def search(names: list[str], run: Callable[[list[str]], Outcome]) -> Iterator[tuple[str, Outcome]]:
     """Yields each name with its outcome. `run(names)` runs the test with those mutants on.
 
     Mutants that pass together all count as passed, and a group that does not pass is halved. Two
     faults that cancel could hide a catch, but only a mutant that fails alone is ever caught.
     """
 
-    def halve(group, outcome):
+    def halve(group: list[str], outcome: Outcome) -> Iterator[tuple[str, Outcome]]:
         if outcome.result == Result.PASSED or len(group) == 1:
             yield from ((name, outcome) for name in group)
         else:

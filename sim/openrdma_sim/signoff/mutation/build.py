@@ -2,19 +2,22 @@
 
 import copy
 import json
+from collections.abc import Callable
 from dataclasses import asdict
 from pathlib import Path
 from unittest.mock import patch
 
 from amaranth.hdl import _nir as nir
 
-from openrdma_flow import export
+from openrdma import abi
+from openrdma_flow import export, tidy
 from openrdma_flow.cache import cached, digest
+from openrdma_flow.design import Design
 from openrdma_flow.progress import step
 
 from . import mutants
 from .cones import outputs
-from .mutants import DROPPED, INVERTED, OFF_BY_ONE, STUCK, Mutant
+from .mutants import DROPPED, INVERTED, OFF_BY_ONE, STUCK, Mutant, Site
 
 _SWITCH = """
 module {module}(input [{top}:0] right, input [{top}:0] wrong, output [{top}:0] chosen);
@@ -25,31 +28,37 @@ endmodule
 """
 
 
-def variable(name):
+def variable(name: str) -> str:
     """The mutant is on if the environment has this variable."""
     return f"OPENRDMA_MUTANT_{name}"
 
 
-def rtl_key():
-    packages = mutants.RTL, mutants.RTL.parents[1] / "host" / "openrdma" / "abi"
-    return digest(files=[file for package in packages for file in sorted(package.rglob("*.py"))])
+def _sources_key() -> str:
+    """Mutants are named after lines of Python, so a build depends on more than the Verilog."""
+    packages = mutants.RTL, Path(abi.__file__).parent, Path(__file__).parent
+    files = [file for package in packages for file in sorted(package.rglob("*.py"))]
+    files += [Path(export.__file__), Path(tidy.__file__)]
+    return digest([file.parent.name for file in files], files=files)
 
 
-def sampled(design, seed, each):
+def sampled(design: Design, seed: int, each: int) -> tuple[Path, list[Mutant]]:
     """The Verilog with a new sample in it, and that sample."""
     return _built(design, (seed, each), lambda netlist: mutants.sample(netlist, seed, each))
 
 
-def with_mutants(design, sample):
+def with_mutants(design: Design, sample: list[Mutant]) -> tuple[Path, list[Mutant]]:
     """The Verilog with those of another design's sample that have a place in it, and those."""
     return _built(design, [mutant.name for mutant in sample], lambda _: sample)
 
 
-def _built(design, settings, choose):
-    def build(folder):
-        switches, emit = [], export._emit
+def _built(
+    design: Design, settings: object, choose: Callable[[nir.Netlist], list[Mutant]]
+) -> tuple[Path, list[Mutant]]:
+    def build(folder: Path) -> None:
+        switches: list[str] = []
+        emit = export._emit
 
-        def mutate(netlist):
+        def mutate(netlist: nir.Netlist) -> str:
             sites = mutants.sites(netlist)
             chosen = [mutant for mutant in choose(netlist) if mutant.site in sites]
             for mutant in chosen:
@@ -64,19 +73,20 @@ def _built(design, settings, choose):
             verilog = export.verilog(design.component(), design.top)
         (folder / "design.v").write_text("".join([verilog, *switches]))
 
-    own = [Path(__file__).with_name(f"{name}.py") for name in ("build", "cones", "mutants")]
-    folder = cached("mutants", digest(design, settings, rtl_key(), files=own), build)
+    folder = cached("mutants", digest(design, settings, _sources_key()), build)
     listed = json.loads((folder / "mutants.json").read_text())
     return folder / "design.v", [Mutant(**m | {"change": tuple(m["change"])}) for m in listed]
 
 
 class _Injection:
-    def __init__(self, netlist, site, mutant, switches):
+    def __init__(
+        self, netlist: nir.Netlist, site: Site, mutant: Mutant, switches: list[str]
+    ) -> None:
         self._netlist, self._site, self._mutant, self._switches = netlist, site, mutant, switches
         self._cell = netlist.cells[site.cells[0]]
         self._module = self._cell.module_idx
 
-    def apply(self):
+    def apply(self) -> None:
         cell, kind = self._cell, self._mutant.kind
         if kind == INVERTED and isinstance(cell, nir.PriorityMatch):
             self._invert_if()
@@ -95,17 +105,17 @@ class _Injection:
             stuck = self._choice(cell.data[bit : bit + 1], nir.Value.from_const(value, 1))
             cell.data = nir.Value([*cell.data[:bit], *stuck, *cell.data[bit + 1 :]])
 
-    def _change_input(self, number, wrong):
+    def _change_input(self, number: int, wrong: nir.Value) -> None:
         inputs = list(self._cell.inputs)
         inputs[number] = self._choice(inputs[number], wrong)
         for index in self._site.cells:
             self._netlist.cells[index].inputs = tuple(inputs)
 
-    def _invert_if(self):
+    def _invert_if(self) -> None:
         netlist, right = self._netlist, self._site.nets
         (chosen,) = self._choice(nir.Value(right), self._operator("~", nir.Value(right)))
 
-        def inverted(net):
+        def inverted(net: nir.Net) -> nir.Net:
             case = copy.copy(netlist.cells[net.cell])
             case.module_idx = self._module
             case.value = nir.Value(chosen if bit == right else bit for bit in case.value)
@@ -114,21 +124,21 @@ class _Injection:
         for cell in (netlist.cells[index] for index in self._site.cells):
             cell.inputs = nir.Value(inverted(net) if net.is_cell else net for net in cell.inputs)
 
-    def _drop_transparency(self):
+    def _drop_transparency(self) -> None:
         """The switch takes the port's place, so that all its readers follow."""
         netlist, port, plain = self._netlist, self._cell, copy.copy(self._cell)
         plain.transparent_for = ()
         right, wrong = (netlist.add_value_cell(port.width, cell) for cell in (port, plain))
         netlist.cells[self._site.cells[0]] = self._switch(right, wrong)
 
-    def _operator(self, operator, *inputs):
+    def _operator(self, operator: str, *inputs: nir.Value) -> nir.Value:
         cell = nir.Operator(self._module, operator=operator, inputs=inputs, src_loc=None)
         return self._netlist.add_value_cell(cell.width, cell)
 
-    def _choice(self, right, wrong):
+    def _choice(self, right: nir.Value, wrong: nir.Value) -> nir.Value:
         return outputs(self._netlist.add_cell(self._switch(right, wrong)), len(right))
 
-    def _switch(self, right, wrong):
+    def _switch(self, right: nir.Value, wrong: nir.Value) -> nir.Instance:
         name = self._mutant.name
         module = f"mutant_{name}"
         text = _SWITCH.format(module=module, top=len(right) - 1, variable=variable(name))

@@ -4,9 +4,11 @@ import hashlib
 import linecache
 import re
 from collections import defaultdict
+from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from amaranth.hdl import Signal
 from amaranth.hdl import _nir as nir
 
 import openrdma_rtl
@@ -19,6 +21,9 @@ DROPPED, STUCK = "dropped forwarding", "stuck bit"
 KINDS = (INVERTED, OFF_BY_ONE, DROPPED, STUCK)
 
 _ARITHMETIC = {"+", "-", "==", "!="} | {s + op for s in "us" for op in ("<", "<=", ">", ">=")}
+
+Change = tuple[int, ...]
+"""The step of an off-by-one; the number and the value of a stuck bit."""
 
 
 @dataclass(frozen=True)
@@ -33,7 +38,7 @@ class Site:
     source: str
     what: str
     cells: tuple[int, ...]
-    nets: object
+    nets: Hashable
 
 
 @dataclass(frozen=True)
@@ -43,22 +48,21 @@ class Mutant:
     block: str
     source: str
     what: str
-    change: tuple[int, ...] = ()
-    """The step of an off-by-one; the number and the value of a stuck bit."""
+    change: Change = ()
 
     @property
-    def name(self):
+    def name(self) -> str:
         return _hash(self.site, self.change)
 
 
-def _hash(*parts):
+def _hash(*parts: object) -> str:
     return hashlib.sha256(repr(parts).encode()).hexdigest()[:8]
 
 
-def sites(netlist):
+def sites(netlist: nir.Netlist) -> dict[str, Site]:
     """By name."""
     registers = _register_names(netlist)
-    alike = defaultdict(lambda: defaultdict(list))
+    alike: dict[tuple, dict[tuple, list[int]]] = defaultdict(lambda: defaultdict(list))
     for index, cell in enumerate(netlist.cells):
         for kind, what, (file, line), nets in _places(netlist, index, cell, registers):
             if Path(file).is_relative_to(RTL):
@@ -78,7 +82,7 @@ def sites(netlist):
     return found
 
 
-def _lineage(netlist, index):
+def _lineage(netlist: nir.Netlist, index: int) -> tuple[str, ...]:
     """The files of a module and its parents, as far up as the block."""
     module = netlist.modules[index]
     file = Path(module.src_loc[0])
@@ -87,18 +91,22 @@ def _lineage(netlist, index):
     return (*(() if module.parent is None else _lineage(netlist, module.parent)), file.name)
 
 
-def _register_names(netlist):
+def _register_names(netlist: nir.Netlist) -> dict[int, Signal]:
     """For each register, the signal that was declared first among those that it drives."""
-    names = {}
+    names: dict[int, Signal] = {}
     for signal, value in sorted(netlist.signals.items(), key=lambda item: item[0].duid):
-        cell = netlist.cells[value[0].cell] if value and value[0].is_cell else None
+        if not (value and value[0].is_cell):
+            continue
+        cell = netlist.cells[value[0].cell]
         own = isinstance(cell, nir.FlipFlop) and cell.src_loc == signal.src_loc
         if own and value == outputs(value[0].cell, len(cell.data)):
             names.setdefault(value[0].cell, signal)
     return names
 
 
-def _places(netlist, index, cell, registers):
+def _places(
+    netlist: nir.Netlist, index: int, cell: nir.Cell, registers: dict[int, Signal]
+) -> Iterator[tuple[str, str, tuple[str, int], Hashable]]:
     """Each is a kind, a description, a source line, and the nets that tell it from others."""
     match cell:
         case nir.PriorityMatch():
@@ -123,19 +131,20 @@ def _places(netlist, index, cell, registers):
             yield STUCK, f"{registers[index].name} of {len(cell.data)} bits", source, index
 
 
-def from_ram(netlist, value):
+def from_ram(netlist: nir.Netlist, value: nir.Value) -> bool:
     """Whether it is a whole entry, straight from a read port."""
     port = netlist.cells[value[0].cell] if value[0].is_cell else None
     return isinstance(port, nir.SyncReadPort) and value == outputs(value[0].cell, port.width)
 
 
-def sample(netlist, seed, each):
+def sample(netlist: nir.Netlist, seed: int, each: int) -> list[Mutant]:
     """Up to `each` mutants of each kind, from the families that hash lowest with the seed."""
 
-    def rank(site):
+    def rank(site: Site) -> tuple[str, str]:
         return _hash(seed, site.family), _hash(seed, site.name)
 
-    cones, chosen = Cones(netlist), {kind: {} for kind in KINDS}
+    cones = Cones(netlist)
+    chosen: dict[str, dict[str, Mutant]] = {kind: {} for kind in KINDS}
     live_cells = {net.cell for net in cones.live if net.is_cell}
     for site in sorted(sites(netlist).values(), key=rank):
         families = chosen[site.kind]
@@ -149,7 +158,7 @@ def sample(netlist, seed, each):
     return [mutant for kind in KINDS for mutant in chosen[kind].values()]
 
 
-def _changes(netlist, cones, site):
+def _changes(netlist: nir.Netlist, cones: Cones, site: Site) -> list[Change]:
     if site.kind == OFF_BY_ONE:
         return [(1,), (-1,)]
     if site.kind == STUCK:
@@ -159,7 +168,7 @@ def _changes(netlist, cones, site):
     return [()]
 
 
-def _describe(netlist, site, change):
+def _describe(netlist: nir.Netlist, site: Site, change: Change) -> str:
     if site.kind == OFF_BY_ONE:
         return f"{change[0]:+} on the right of {site.what}"
     if site.kind == STUCK:

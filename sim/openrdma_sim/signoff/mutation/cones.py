@@ -1,33 +1,36 @@
 """Which bits of a netlist can matter. A fault in any other would test nothing."""
 
 from collections import defaultdict
+from collections.abc import Callable, Iterable
 
 from amaranth.hdl import _nir as nir
 
 _CARRYING = ("+", "-", "*")
 
 
-def outputs(index, width):
+def outputs(index: int, width: int) -> nir.Value:
     return nir.Value(nir.Net.from_cell(index, bit) for bit in range(width))
 
 
 class Cones:
     """`live` is the set of nets from which logic, registers and RAMs lead to an output port."""
 
-    def __init__(self, netlist):
+    def __init__(self, netlist: nir.Netlist) -> None:
         self._cells = netlist.cells
-        self._writers = defaultdict(list)
+        self._writers: dict[int, list[nir.SyncWritePort]] = defaultdict(list)
         for cell in netlist.cells:
             if isinstance(cell, nir.SyncWritePort):
                 self._writers[cell.memory].append(cell)
         self.live = self._closure(netlist.top.input_nets(), self._inputs)
 
-    def constant(self, net):
+    def constant(self, net: nir.Net) -> int | None:
         """The value of a net that is only ever a copy of one constant, or None."""
         ends = {n for n in self._closure([net], self._copies) if n.is_const or not self._copies(n)}
         return ends.pop().const if len(ends) == 1 and all(n.is_const for n in ends) else None
 
-    def _closure(self, start, edges):
+    def _closure(
+        self, start: Iterable[nir.Net], edges: Callable[[nir.Net], list[nir.Net]]
+    ) -> set[nir.Net]:
         seen, waiting = set(start), list(start)
         while waiting:
             net = waiting.pop()
@@ -37,7 +40,7 @@ class Cones:
                 waiting += new
         return seen
 
-    def _copies(self, net):
+    def _copies(self, net: nir.Net) -> list[nir.Net]:
         """The nets whose value this one may take on unchanged."""
         cell, bit = self._cells[net.cell], net.bit
         match cell:
@@ -52,7 +55,7 @@ class Cones:
                 return [cell.default[bit], *(a.value[bit - a.start] for a in spans)]
         return []
 
-    def _inputs(self, net):
+    def _inputs(self, net: nir.Net) -> list[nir.Net]:
         cell, bit = self._cells[net.cell], net.bit
         match cell:
             case nir.FlipFlop():
