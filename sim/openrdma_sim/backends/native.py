@@ -58,11 +58,13 @@ class NativeBackend(SimulatorBackend):
         )
         self._answer, self._traced = ctypes.c_void_p(), waves is not None
         self._cluster = self._library.openrdma_open(settings, waves and os.fsencode(waves))
+        _need_memory(self._cluster is not None)
 
     def _exchange(self, batch: bytes, cycles: int) -> bytes:
         if self._traced:
             self._library.openrdma_window(self._cluster, self._window.start, self._window.end)
         size = self._library.openrdma_run(self._cluster, batch, len(batch), cycles, self._answer)
+        _need_memory(size >= 0)
         return ctypes.string_at(self._answer, size) if size else b""
 
     def _stop(self) -> None:
@@ -71,7 +73,12 @@ class NativeBackend(SimulatorBackend):
             folder = coverage_folder(Path(self._coverage))
             folder.mkdir(parents=True, exist_ok=True)
             file = os.fsencode(folder / f"{uuid.uuid4().hex}.dat")
-        self._library.openrdma_close(self._cluster, file)
+        _need_memory(self._library.openrdma_close(self._cluster, file))
+
+
+def _need_memory(had_enough: bool) -> None:
+    if not had_enough:
+        raise MemoryError("in the native simulator")
 
 
 def coverage_folder(root: Path) -> Path:
@@ -111,9 +118,9 @@ def _load(path: Path) -> ctypes.CDLL:
     library.openrdma_open.argtypes = ctypes.POINTER(_Settings), ctypes.c_char_p
     library.openrdma_open.restype = handle
     library.openrdma_run.argtypes = handle, ctypes.c_char_p, number, number, ctypes.POINTER(handle)
-    library.openrdma_run.restype = number
+    library.openrdma_run.restype = ctypes.c_int64
     library.openrdma_window.argtypes = handle, number, number
     library.openrdma_window.restype = None
     library.openrdma_close.argtypes = handle, ctypes.c_char_p
-    library.openrdma_close.restype = None
+    library.openrdma_close.restype = ctypes.c_bool
     return library

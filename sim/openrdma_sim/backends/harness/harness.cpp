@@ -1,6 +1,7 @@
 // Runs some NICs side by side, for native.py.
 
 #include <memory>
+#include <new>
 #include <vector>
 
 #include "dma.h"
@@ -110,7 +111,7 @@ public:
 #endif
     }
 
-    ~Cluster() {
+    void close() {
         Verilated::threadContextp(&context_);
 #if VM_TRACE
         waves_.close();
@@ -175,25 +176,34 @@ private:
 
 #define EXPORT extern "C" __attribute__((visibility("default")))
 
-EXPORT void* openrdma_open(const Settings* settings, const char* waves) {
+// An exception cannot pass through Python, so each call has a result for "out of memory".
+EXPORT void* openrdma_open(const Settings* settings, const char* waves) try {
     return new Cluster(*settings, waves);
+} catch (const std::bad_alloc&) {
+    return nullptr;
 }
 
 // The answer stays valid until the next call.
-EXPORT uint64_t openrdma_run(void* cluster, const char* batch, uint64_t size, uint64_t cycles,
-                             const char** answer) {
+EXPORT int64_t openrdma_run(void* cluster, const char* batch, uint64_t size, uint64_t cycles,
+                            const char** answer) try {
     const Bytes& outbox = static_cast<Cluster*>(cluster)->run(batch, batch + size, cycles);
     *answer = outbox.data();
     return outbox.size();
+} catch (const std::bad_alloc&) {
+    return -1;
 }
 
 EXPORT void openrdma_window(void* cluster, uint64_t start, uint64_t end) {
     static_cast<Cluster*>(cluster)->set_window(start, end);
 }
 
-EXPORT void openrdma_close(void* cluster, const char* coverage) {
+EXPORT bool openrdma_close(void* cluster, const char* coverage) try {
     if (coverage) static_cast<Cluster*>(cluster)->write_coverage(coverage);
+    static_cast<Cluster*>(cluster)->close();
     delete static_cast<Cluster*>(cluster);
+    return true;
+} catch (const std::bad_alloc&) {
+    return false;
 }
 
 // Verilator's runtime wants this even though nothing asks for the time.
