@@ -66,6 +66,13 @@ def test_the_product_is_the_installed_one():
     assert Path(openrdma.__file__).is_relative_to(sys.prefix)
 
 
+@pytest.mark.parametrize(
+    "path", ["openrdma.qp", "openrdma_rtl.export", "openrdma_sim.tools.design"]
+)
+def test_a_path_that_has_moved_can_be_a_programs_first_import(path):
+    assert "<module" in run(sys.executable, "-c", f"import {path}; print({path})")
+
+
 def test_no_example_is_left_out(examples):
     scripts = {str(file.relative_to(examples)) for file in examples.rglob("*.py")}
     assert scripts <= {line.split()[0] for line in RUNS} | ON_THE_MOCK | IMPORTED
@@ -142,8 +149,8 @@ def test_each_back_end_runs(backend, scenario, size):
     [(["--help"], 0, "selftest"), (["info", "--device=ff:1f.7"], 2, "no OpenRDMA card")],
     ids=["help", "info"],
 )
-def test_the_cards_commands_load_no_hardware_tool(arguments, status, shown):
+def test_the_cards_commands_load_no_hardware_tool_and_no_simulator(arguments, status, shown):
     output = run(OPENRDMA, "card", *arguments, status=status, PYTHONPROFILEIMPORTTIME="1")
     loaded = set(re.findall(r"^import time:.*\| +(\w+)", output, re.MULTILINE))
     assert shown in output and "openrdma" in loaded
-    assert not loaded & {"amaranth", "cocotb", "cocotbext"}
+    assert not loaded & {"amaranth", "cocotb", "cocotbext", "openrdma_rtl", "openrdma_sim"}
