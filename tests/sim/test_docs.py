@@ -17,7 +17,8 @@ def examples(page, language):
 
 def test_the_python_example_delivers_its_bytes():
     names = {}
-    exec(*examples("simulation.md", "python"), names)
+    [example] = (text for text in examples("testing.md", "python") if "Cluster" in text)
+    exec(example, names)
     assert names["consumer"].result == b"hello"
 
 
