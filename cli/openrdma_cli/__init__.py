@@ -1,5 +1,6 @@
 """The `openrdma` command."""
 
+import sys
 from collections import ChainMap
 from collections.abc import Iterator, Mapping
 from pkgutil import resolve_name
@@ -7,6 +8,10 @@ from typing import Any
 
 import typer
 from typer.core import TyperGroup
+
+from openrdma_flow.shortage import is_out_of_memory
+
+from . import failures
 
 _COMMANDS = {
     "sim": "sim:sim",
@@ -55,6 +60,20 @@ class _Group(TyperGroup):
         super().__init__(**options)
         self.commands = ChainMap(self.commands, _Commands())  # type: ignore[arg-type]
 
+    def main(self, *arguments: Any, **options: Any) -> Any:
+        """The machine can also run short while a command is loaded, or prints its results."""
+        try:
+            try:
+                return super().main(*arguments, **options)
+            finally:
+                if sys.stdout:
+                    sys.stdout.flush()
+        except Exception as error:
+            if not (isinstance(error, OSError) or is_out_of_memory(error)):
+                raise
+            failures.report(error)
+        sys.exit(failures.BAD_INPUT)
+
 
 app = typer.Typer(cls=_Group, no_args_is_help=True, **_SETTINGS)
 
@@ -65,4 +84,5 @@ def _openrdma() -> None:
 
 
 def main() -> None:
+    failures.name_standard_streams()
     app(prog_name="openrdma")

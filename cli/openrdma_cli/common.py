@@ -14,10 +14,13 @@ from rich.console import Console
 from openrdma_flow import progress
 from openrdma_flow.inputs import InputError
 from openrdma_flow.progress import RunProgress
+from openrdma_flow.shortage import is_out_of_memory
 from openrdma_flow.toolchain import ToolError
 
+from . import failures
+
 FOUND_FAULT = 1
-BAD_INPUT = 2
+BAD_INPUT = failures.BAD_INPUT
 
 console = Console(highlight=False, markup=False, soft_wrap=True)
 errors = progress.console
@@ -54,11 +57,13 @@ Out = Annotated[Path, typer.Option(metavar="DIR", help="The folder to write to."
 
 @contextmanager
 def usage_errors() -> Iterator[None]:
-    """Turns bad input into one line and exit status 2."""
+    """Turns bad input, or a lack of disk or memory, into one line and exit status 2."""
     try:
         yield
-    except (InputError, ToolError, OSError) as error:
-        errors.print(f"error: {error}", style="red")
+    except Exception as error:
+        if not (isinstance(error, InputError | ToolError | OSError) or is_out_of_memory(error)):
+            raise
+        failures.report(error)
         raise typer.Exit(BAD_INPUT) from None
 
 

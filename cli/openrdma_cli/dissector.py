@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from openrdma_flow.files import write
 from openrdma_sim.views.capture.dissector import FILE_NAME, lua
 
 from .common import console, usage_errors
@@ -18,5 +19,5 @@ def dissector(
     """Write mrc.lua, the Wireshark dissector for MRC."""
     with usage_errors():
         out.mkdir(parents=True, exist_ok=True)
-        (out / FILE_NAME).write_text(lua(), encoding="utf-8")
+        write(out / FILE_NAME, lua())
     console.print(f"Wrote {out / FILE_NAME}")

@@ -13,9 +13,11 @@ from openrdma_flow import verilate
 from openrdma_flow.boards import designs
 from openrdma_flow.boards.catalog import Card, boards, load_card
 from openrdma_flow.boards.folder import bare_folder, board_folder
+from openrdma_flow.claims import claim_folder
 from openrdma_flow.design import Design, blocks
+from openrdma_flow.files import write
 from openrdma_flow.inputs import InputError
-from openrdma_flow.toolchain import ToolError
+from openrdma_flow.toolchain import ToolError, verilator
 from openrdma_sim.scenario import nic_settings
 
 from .common import Out, Sets, console, exit_on_faults, usage_errors
@@ -82,14 +84,18 @@ def generate(
             top, files = designs.TOP, board_folder(*_chosen_board(sets or [], board))
         else:
             raise InputError("--board builds the whole NIC: leave out --block")
-        out.mkdir(parents=True, exist_ok=True)
-        for name, text in files.items():
-            (out / name).write_text(text)
+        with claim_folder(out):
+            for name, text in files.items():
+                write(out / name, text)
+        for name in files:
             console.print(out / name)
     if board is not None:
         console.print(f"To build it: vivado -mode batch -source {out / 'build.tcl'}")
     if lint:
         modules = [text for name, text in files.items() if name.endswith(".v")]
+        with usage_errors():
+            # A Verilator that cannot be installed is no fault of the Verilog.
+            verilator()
         try:
             verilate.lint(designs.joined(f"{top}.v", *modules), top)
         except ToolError as error:

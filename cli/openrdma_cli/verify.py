@@ -1,11 +1,13 @@
 """`openrdma verify`."""
 
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Annotated
 
 import typer
 from rich.pretty import pprint
 
+from openrdma_flow.claims import claim_folder
 from openrdma_flow.toolchain import cores
 from openrdma_sim.signoff.regression import lines, seeds
 from openrdma_sim.signoff.regression.points import ALL_POINTS
@@ -54,7 +56,8 @@ def seed(
         check_rtl_options(backend, waves, False)
         if show:
             return pprint(job.plan())
-        outcome = seeds.run(job, out / FST_NAME if waves else None, window_us)
+        with claim_folder(out) if waves else nullcontext():
+            outcome = seeds.run(job, out / FST_NAME if waves else None, window_us)
     if waves and (out / FST_NAME).exists():
         console.print(f"To open the waves: openrdma waves {out}")
     elif waves:

@@ -1,5 +1,6 @@
 """Second names for paths that make, the shell or a linker would split or expand."""
 
+import errno
 import os
 import re
 import stat
@@ -7,7 +8,6 @@ from contextlib import suppress
 from pathlib import Path
 
 from .cache import digest
-from .inputs import InputError
 
 # Not TMPDIR, which may be as awkward and may change: installed tools keep these names inside them.
 _LINKS = Path(f"/tmp/openrdma-links-{os.getuid()}")
@@ -25,12 +25,10 @@ def plain(path: Path) -> Path:
         found = _LINKS.lstat()
         # Programs are run through these links, so nobody else may be able to change them.
         if found.st_uid != os.getuid() or not stat.S_ISDIR(found.st_mode) or found.st_mode & 0o022:
-            raise PermissionError(0, "others can write to it")
+            raise PermissionError(errno.EPERM, "others can write to it")
         with suppress(FileExistsError):
             link.symlink_to(path)
     except OSError as error:
-        raise InputError(
-            f"{path}: the build tools cannot take this name, and a link to it cannot be made in "
-            f"{_LINKS}: {error.strerror}"
-        ) from None
+        cause = f"the build tools cannot take this name, and {_LINKS} cannot hold a link to it"
+        raise OSError(error.errno, f"{cause}: {error.strerror}", str(path)) from None
     return link

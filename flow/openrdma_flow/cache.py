@@ -4,15 +4,17 @@ import hashlib
 import os
 import shutil
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import platformdirs
 from filelock import FileLock, Timeout
 
-from .progress import step
+from . import manifest
+from .files import naming
+from .progress import console, step
 
-_COMPLETE = ".complete"
 _KEEP_NEWEST = 32
 _KEEP_SECONDS = 24 * 3600
 
@@ -28,30 +30,65 @@ def digest(*parts: object, files: Iterable[Path] = ()) -> str:
     return hashlib.sha256(repr((parts, contents)).encode()).hexdigest()[:20]
 
 
-def cached(kind: str, key: str, build: Callable[[Path], None]) -> Path:
-    """The folder for `key`, which `build` fills unless an earlier call has finished doing so.
+def cached(
+    kind: str,
+    key: str,
+    build: Callable[[Path], None],
+    vouch: Callable[[Path], bool] = lambda folder: False,
+) -> Path:
+    """The folder for `key`, which `build` fills unless it is whole from an earlier call.
 
     What a failed or killed build left stays to be looked at, until the next try replaces it.
+    An entry that is older than manifests is kept only if `vouch` finds it whole.
     """
     folder = cache_root() / kind / key
-    folder.parent.mkdir(parents=True, exist_ok=True)
-    lock = _lock(folder)
-    try:
-        lock.acquire(blocking=False)
-    except Timeout:
-        with step(f"Waiting for another process to build {kind}"):
-            lock.acquire()
-    try:
-        if not (folder / _COMPLETE).exists():
-            shutil.rmtree(folder, ignore_errors=True)
+    with _locked(folder), naming(folder):
+        if not _is_whole(folder, vouch):
+            _remove(folder)
             folder.mkdir()
             _prune(folder.parent)
             build(folder)
-            (folder / _COMPLETE).touch()
+            manifest.record(folder)
         os.utime(folder)
+    return folder
+
+
+def _is_whole(folder: Path, vouch: Callable[[Path], bool]) -> bool:
+    listing = folder / manifest.NAME
+    if not listing.is_file():
+        return False
+    if not listing.stat().st_size and vouch(folder):
+        manifest.record(folder)
+    if name := manifest.damaged(folder):
+        why = "is damaged or missing" if listing.stat().st_size else "lists no files to check"
+        console.print(f"note: {folder / name} {why}, so this cache entry is built again")
+    return name is None
+
+
+def _remove(folder: Path) -> None:
+    if folder.is_dir():
+        (folder / manifest.NAME).unlink(missing_ok=True)
+        shutil.rmtree(folder, ignore_errors=True)
+    else:
+        folder.unlink(missing_ok=True)
+
+
+@contextmanager
+def _locked(folder: Path) -> Iterator[None]:
+    lock = _lock(folder)
+    try:
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        lock.acquire(blocking=False)
+    except Timeout:
+        with step(f"Waiting for another process to build {folder.parent.name}"):
+            lock.acquire()
+    except OSError as error:
+        cause = f"cannot hold the cache: {error.strerror}. Set OPENRDMA_CACHE to another folder"
+        raise OSError(error.errno, cause, str(cache_root())) from None
+    try:
+        yield
     finally:
         lock.release()
-    return folder
 
 
 def _lock(folder: Path) -> FileLock:
@@ -71,7 +108,6 @@ def _prune(kind: Path) -> None:
         if time.time() - used[folder] > _KEEP_SECONDS:
             try:
                 with _lock(folder).acquire(blocking=False):
-                    (folder / _COMPLETE).unlink(missing_ok=True)
-                    shutil.rmtree(folder, ignore_errors=True)
+                    _remove(folder)
             except Timeout:
                 continue

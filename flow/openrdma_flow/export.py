@@ -20,6 +20,7 @@ from amaranth.hdl._ast import SignalDict
 from amaranth.hdl._ir import PortDirection, build_netlist
 from amaranth.lib import data, wiring
 
+from .shortage import check_memory
 from .tidy import tidy
 
 _TO_VERILOG = """
@@ -135,5 +136,6 @@ def rtlil_to_verilog(design: str) -> str:
         text=True,
     )
     if yosys.returncode:
+        check_memory("Yosys", yosys.returncode, yosys.stderr)
         raise RuntimeError(f"Yosys could not write Verilog: {yosys.stderr.strip()}")
     return tidy(yosys.stdout)

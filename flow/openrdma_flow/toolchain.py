@@ -1,6 +1,7 @@
 """Finds Verilator and Yosys, and installs them from conda-forge when they are missing."""
 
 import asyncio
+import json
 import os
 import re
 import shutil
@@ -11,8 +12,10 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
+from . import shortage
 from .aliases import plain
 from .cache import cache_root, cached, digest
+from .files import naming
 from .progress import console, step
 
 _LOG_TAIL = 30
@@ -67,8 +70,22 @@ def find(name: str, needed: str, packages: list[str], *, exact: bool = False) ->
 
     # An installation holds the path under which it was made, so one under a link is another.
     linked = [] if plain(cache_root()) == cache_root() else [str(plain(cache_root()))]
-    prefix = plain(cached("tools", f"{name}-{digest(packages, *linked)}", install))
+    prefix = plain(cached("tools", f"{name}-{digest(packages, *linked)}", install, _has_its_files))
     return Tool(prefix / "bin" / name, packages[0].partition("=")[2], prefix)
+
+
+def _has_its_files(prefix: Path) -> bool:
+    """By the sizes in conda's own records."""
+    try:
+        records = [json.loads(file.read_bytes()) for file in prefix.glob("conda-meta/*.json")]
+        return bool(records) and all(
+            (prefix / file["_path"]).stat().st_size == file["size_in_bytes"]
+            for record in records
+            for file in record["paths_data"]["paths"]
+            if file["path_type"] == "hardlink" and not file["_path"].endswith(".pyc")
+        )
+    except (OSError, ValueError, KeyError, TypeError):
+        return False
 
 
 def _version(program: Path) -> str | None:
@@ -87,20 +104,27 @@ def _order(version: str) -> list[int]:
 def _install(packages: list[str], prefix: Path) -> None:
     import rattler
 
+    # Installed files are hard links to these, so downloads that were kept would share any damage.
+    downloads = prefix / "downloads"
+
     async def solve_and_install() -> None:
         machine = rattler.VirtualPackage.detect()
         records = await rattler.solve(["conda-forge"], packages, virtual_packages=machine)
-        await rattler.install(
-            records, prefix, cache_dir=cache_root() / "packages", show_progress=False
-        )
+        await rattler.install(records, prefix, cache_dir=downloads, show_progress=False)
 
     try:
         asyncio.run(solve_and_install())
+    except MemoryError:
+        raise
     except Exception as error:
+        shortage.check_memory("the installer", 1, str(error))
+        shortage.check_disk("the installer", 1, str(error), prefix)
+        shortage.require_room(prefix)
         raise ToolError(
             f"could not install {packages[0]} from conda-forge: {error}\n"
             "Check the network, or install it yourself and put it on PATH."
         ) from error
+    shutil.rmtree(downloads, ignore_errors=True)
 
 
 def run(
@@ -124,12 +148,16 @@ def run(
         )
     except OSError as error:
         raise ToolError(f"cannot run {name}: {error.strerror}") from error
-    with process, log.open("w") as file:
+    with process, naming(log), log.open("w", encoding="utf-8") as file:
         assert process.stdout
         for line in process.stdout:
             file.write(line)
             on_line(line)
+    shortage.require_room(log.parent)
     if process.returncode:
+        output = log.read_text("utf-8")
+        shortage.check_memory(name, process.returncode, output)
+        shortage.check_disk(name, process.returncode, output, log.parent)
         raise ToolError(f"{name} failed; the end of {log}:\n{log_tail(log)}")
 
 

@@ -8,7 +8,6 @@ import pytest
 from cocotb_tools import config
 
 from openrdma_flow import cocotb_sim, toolchain
-from openrdma_flow.inputs import InputError
 
 AWKWARD = """a b $x #1:(é) "c'd",e;f"""
 
@@ -50,7 +49,7 @@ def test_links_that_others_could_change_are_not_used(tmp_path, monkeypatch, link
     links.chmod(0o777)
     monkeypatch.setenv("OPENRDMA_CACHE", str(tmp_path / "a b"))
     monkeypatch.setattr(toolchain, "_install", lambda packages, prefix: None)
-    with pytest.raises(InputError, match=r"a b: the build tools cannot .* others can write"):
+    with pytest.raises(OSError, match=r"the build tools cannot .* others can write.*a b"):
         toolchain.find("absent", "1.0", ["absent=1.0"])
 
 

@@ -1,5 +1,7 @@
 """Goes with a cluster that writes waves, and leaves their journal and layout when it closes."""
 
+import errno
+import sys
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -8,9 +10,11 @@ from typing import TYPE_CHECKING, Any
 
 from openrdma.abi import wire
 from openrdma.abi.config import NicConfig
+from openrdma_flow import files
+from openrdma_flow.toolchain import ToolError
 
 from ..ports import Backend, Board, Window
-from ..views.waves.fst import WavesError
+from ..views.waves.fst import Fst, WavesError
 from ..views.waves.journal import Frame, Journal, Run
 from ..world.faults import NEVER
 from ..world.kernel import US
@@ -65,7 +69,7 @@ class Recording:
             yield
         finally:
             if self._nodes:
-                self._finish(cluster)
+                self._finish(cluster, sys.exception())
 
     def _note(self, transit: Transit) -> None:
         headers, window = transit.headers, self.window
@@ -83,7 +87,7 @@ class Recording:
             frame, transit = flying.popleft()
             self._frames.append(frame._replace(fate=transit.fate))
 
-    def _finish(self, cluster: "Cluster") -> None:
+    def _finish(self, cluster: "Cluster", failure: BaseException | None) -> None:
         # Every cluster imports this module, and few write waves.
         from ..views.waves import layout, names
 
@@ -92,6 +96,13 @@ class Recording:
             # An FST with no time in it cannot be opened.
             self.path.unlink()
             return
+        try:
+            Fst(self.path, cluster.board.cycle_ps, end)
+        except WavesError:
+            # A simulator that died has left no whole file, and its own error says more.
+            if isinstance(failure, ToolError | MemoryError | KeyboardInterrupt):
+                return
+            self._explain_short_file()
         self._settle(everything=True)
         journal = Journal(
             cycle_ps=cluster.board.cycle_ps,
@@ -104,7 +115,15 @@ class Recording:
             states=names.nic_states(cluster.config),
             frames=self._frames,
         )
-        self.path.with_suffix(".json").write_text(journal.model_dump_json())
-        # A simulator that died has left no whole file, and its own error says more.
+        files.write(self.path.with_suffix(".json"), journal.model_dump_json())
         with suppress(WavesError):
             layout.write(Run(self.path))
+
+    def _explain_short_file(self) -> None:
+        """Verilator does not report a write that failed, so try one more to learn the cause."""
+        try:
+            files.append(self.path, bytes(1 << 16))
+        finally:
+            self.path.unlink()
+        cause = "the simulator could not write all of it; was the disk full?"
+        raise OSError(errno.EIO, cause, str(self.path))

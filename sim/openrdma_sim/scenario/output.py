@@ -8,6 +8,7 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
+from openrdma_flow import files
 from openrdma_flow.inputs import InputError
 
 from ..cluster import Cluster
@@ -25,7 +26,7 @@ _WRITTEN_BY_A_RUN = re.compile(
 
 
 class Output(ExitStack):
-    """Leaving the `with` block completes the files."""
+    """For a folder that the run has claimed. Leaving the `with` block completes the files."""
 
     def __init__(self, folder: Path, inputs: Iterable[Path] = ()) -> None:
         """Removes an earlier run's files, which could be taken for this one's."""
@@ -44,10 +45,9 @@ class Output(ExitStack):
                     elif _WRITTEN_BY_A_RUN.fullmatch(path.name):
                         path.unlink()
             self.results({"ok": False, "errors": ["the run did not finish"]})
-            (folder / dissector.FILE_NAME).write_text(dissector.lua(), encoding="utf-8")
         except OSError as error:
-            cause = "not a folder" if isinstance(error, FileExistsError) else error.strerror
-            raise InputError(f"--out {folder}: {cause}") from None
+            raise InputError(f"--out {folder}: {error.strerror}") from None
+        files.write(folder / dissector.FILE_NAME, dissector.lua())
 
     def capture(self, name: str, cluster: Cluster) -> FrameTap:
         """A tap that writes a pcap file, whose time 0 is now."""
@@ -64,4 +64,5 @@ class Output(ExitStack):
         return file.append
 
     def results(self, results: dict[str, Any]) -> None:
-        (self.folder / "results.json").write_text(json.dumps(results, indent=1) + "\n")
+        """Write them last: until then they say that the run did not finish."""
+        files.replace(self.folder / "results.json", json.dumps(results, indent=1) + "\n")

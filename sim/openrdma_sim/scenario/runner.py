@@ -2,11 +2,13 @@
 
 import time
 from collections.abc import Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
 from pathlib import Path
 from typing import Any
 
 from openrdma.recovery.policy import PolicyFactory
+from openrdma_flow import files
+from openrdma_flow.claims import claim_folder
 from openrdma_flow.progress import RunProgress
 
 from ..cluster import BackendChoice, Cluster
@@ -38,46 +40,48 @@ def run(
 ) -> dict[str, Any]:
     """Returns what results.json holds. Without `out`, no file is written."""
     document, began = scenario.document, time.perf_counter()
-    output = Output(out, (flow.file for flow in scenario.flows if flow.file)) if out else None
+    inputs = [flow.file for flow in scenario.flows if flow.file]
     errors: list[str] = []
     found: dict[str, Any] = {"cycles": 0, "flows": [], "nodes": []}
     recorder = None
-    with noting_faults(errors), output or ExitStack(), ExitStack() as stack:
-        with refusing_settings(scenario.name):
-            cluster = Cluster(
-                backend,
-                config=scenario.config,
-                fabric=document.fabric,
-                host=document.host,
-                clock_mhz=document.nic.clock_mhz,
-                seed=document.seed,
-                lockstep=lockstep,
-                policy=policy,
-                waves=Recording(out / FST_NAME, window_us) if out and waves else None,
-            )
-            stack.enter_context(cluster)
-            progress("Setting up", 0, 1)
-            mix = Mix(cluster, scenario)
+    with claim_folder(out) if out else nullcontext():
+        output = Output(out, inputs) if out else None
+        with noting_faults(errors), output or ExitStack(), ExitStack() as stack:
+            with refusing_settings(scenario.name):
+                cluster = Cluster(
+                    backend,
+                    config=scenario.config,
+                    fabric=document.fabric,
+                    host=document.host,
+                    clock_mhz=document.nic.clock_mhz,
+                    seed=document.seed,
+                    lockstep=lockstep,
+                    policy=policy,
+                    waves=Recording(out / FST_NAME, window_us) if out and waves else None,
+                )
+                stack.enter_context(cluster)
+                progress("Setting up", 0, 1)
+                mix = Mix(cluster, scenario)
+            if output:
+                _record(cluster, mix.flows, output)
+                recorder = Recorder(cluster, mix.transfers)
+            found = _simulate(cluster, scenario, mix, errors, progress)
+        errors += [f"flow {n}: {f['error']}" for n, f in enumerate(found["flows"]) if f["error"]]
+        outcome = {
+            "ok": not errors,
+            "errors": errors,
+            "scenario": scenario.name,
+            "backend": backend if isinstance(backend, str) else "mixed",
+            "lockstep": lockstep,
+            "waves": bool(out and waves),
+            "seed": document.seed,
+            "wall_s": round(time.perf_counter() - began, 3),
+            **found,
+        }
         if output:
-            _record(cluster, mix.flows, output)
-            recorder = Recorder(cluster, mix.transfers)
-        found = _simulate(cluster, scenario, mix, errors, progress)
-    errors += [f"flow {n}: {f['error']}" for n, f in enumerate(found["flows"]) if f["error"]]
-    outcome = {
-        "ok": not errors,
-        "errors": errors,
-        "scenario": scenario.name,
-        "backend": backend if isinstance(backend, str) else "mixed",
-        "lockstep": lockstep,
-        "waves": bool(out and waves),
-        "seed": document.seed,
-        "wall_s": round(time.perf_counter() - began, 3),
-        **found,
-    }
-    if output:
-        output.results(outcome)
-        page = render(outcome, document.description, recorder.finish() if recorder else None)
-        (output.folder / "report.html").write_text(page, encoding="utf-8", errors="replace")
+            page = render(outcome, document.description, recorder.finish() if recorder else None)
+            files.write(output.folder / "report.html", page)
+            output.results(outcome)
     return outcome
 
 

@@ -10,7 +10,7 @@ import tempfile
 from multiprocessing import Pipe
 from pathlib import Path
 
-from openrdma_flow import cocotb_sim
+from openrdma_flow import cocotb_sim, shortage
 from openrdma_flow.design import NIC, Design, Pin
 from openrdma_flow.toolchain import ToolError, log_tail
 
@@ -31,6 +31,7 @@ class CocotbBackend(SimulatorBackend):
         simulator = build(design, len(self.nics), waves=waves is not None)
         self._scratch = tempfile.TemporaryDirectory(prefix="openrdma-")
         self._log = Path(self._scratch.name) / "cocotb.log"
+        self._waves = waves
         results = self._log.with_name("results.xml")
         environment = cocotb_sim.environment(_TOP, f"{__name__}.server", results, board.seed)
         environment |= cocotb_sim.window_setting(self._window.start, self._window.end)
@@ -60,6 +61,9 @@ class CocotbBackend(SimulatorBackend):
             self._end_child()
             tail = log_tail(self._log)
             self.close()
+            shortage.check_memory("the cocotb simulator", self._child.returncode, tail)
+            written = self._waves or self._log
+            shortage.check_disk("the cocotb simulator", self._child.returncode, tail, written)
             raise ToolError(f"the cocotb simulator ended early:\n{tail}") from None
 
     def _end_child(self) -> None:

@@ -9,6 +9,8 @@ from typing import Any
 from openrdma.abi.tables import Envelope
 from openrdma.abi.wire import MIN_FRAME
 from openrdma.verbs import Completion, Paths, PeerInfo, QpAttributes
+from openrdma_flow import files
+from openrdma_flow.claims import claim_folder
 from openrdma_flow.progress import RunProgress
 
 from ...cluster import Cluster
@@ -148,31 +150,32 @@ def replay(
         "qps": [],
         "counters": {},
     }
-    output = Output(out, [capture])
-    with noting_faults(errors), output, ExitStack() as stack:
-        with refusing_settings(str(setup_file)):
-            cluster = _cluster(setup, backend, lockstep, out / FST_NAME if waves else None)
-            (node,) = stack.enter_context(cluster).nodes
-            regions, ends = _register(node, setup), [_connect(node, qp) for qp in setup.qp]
-            cluster.flush()
-        if cluster.recording:
-            cluster.recording.begin(cluster.kernel.now)
-        answers = PcapWriter(out / "tx.pcap", _QUIET // NS)
-        output.callback(answers.close)
-        player, origin, completions = _Player(cluster, answers), cluster.kernel.now, []
-        cluster.kernel.every(US, lambda: completions.extend(node.driver.poll_cq()))
-        with noting_faults(errors):
-            player.play(reader.read(capture), frames, progress)
-        for n, region in enumerate(regions):
-            (out / f"region{n}.bin").write_bytes(region.read())
-        found["cycles"] = (cluster.kernel.now - origin) // cluster.board.cycle_ps
-        found["answers"] = player.sent
-        found["completions"] = [_completion(entry) for entry in completions]
-        found["qps"] = [_state(end) for end in ends]
-        found["counters"] = node.driver.counters()
-    results = {"ok": not errors, "errors": errors, "backend": backend, "frames": frames}
-    results |= {"frames_cut": cut, "wall_s": round(time.perf_counter() - began, 3), **found}
-    output.results(results)
+    with claim_folder(out):
+        output = Output(out, [capture])
+        with noting_faults(errors), output, ExitStack() as stack:
+            with refusing_settings(str(setup_file)):
+                cluster = _cluster(setup, backend, lockstep, out / FST_NAME if waves else None)
+                (node,) = stack.enter_context(cluster).nodes
+                regions, ends = _register(node, setup), [_connect(node, qp) for qp in setup.qp]
+                cluster.flush()
+            if cluster.recording:
+                cluster.recording.begin(cluster.kernel.now)
+            answers = PcapWriter(out / "tx.pcap", _QUIET // NS)
+            output.callback(answers.close)
+            player, origin, completions = _Player(cluster, answers), cluster.kernel.now, []
+            cluster.kernel.every(US, lambda: completions.extend(node.driver.poll_cq()))
+            with noting_faults(errors):
+                player.play(reader.read(capture), frames, progress)
+            for n, region in enumerate(regions):
+                files.write(out / f"region{n}.bin", region.read())
+            found["cycles"] = (cluster.kernel.now - origin) // cluster.board.cycle_ps
+            found["answers"] = player.sent
+            found["completions"] = [_completion(entry) for entry in completions]
+            found["qps"] = [_state(end) for end in ends]
+            found["counters"] = node.driver.counters()
+        results = {"ok": not errors, "errors": errors, "backend": backend, "frames": frames}
+        results |= {"frames_cut": cut, "wall_s": round(time.perf_counter() - began, 3), **found}
+        output.results(results)
     return results
 
 

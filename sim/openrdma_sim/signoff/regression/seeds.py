@@ -7,6 +7,7 @@ from shlex import join
 
 from openrdma.abi.config import NicConfig
 from openrdma.verbs import CapacityError
+from openrdma_flow.shortage import is_out_of_memory
 from openrdma_flow.toolchain import ToolError
 
 from ...checks.lockstep import Unsupported
@@ -100,8 +101,8 @@ def _attempt(job: Job, waves: Path | None, window_us: tuple[float, float] | None
             return Outcome(job, trial.run())
     except Exception as error:
         # A driver that waits in vain raises an OSError too, but that is a hang of the NIC.
-        of_the_machine = isinstance(error, ToolError | OSError) and not isinstance(error, FAULTS)
-        if of_the_machine or isinstance(error, Unsupported):
+        of_the_machine = isinstance(error, ToolError | OSError) or is_out_of_memory(error)
+        if (of_the_machine and not isinstance(error, FAULTS)) or isinstance(error, Unsupported):
             raise
         if job.sets and isinstance(error, CapacityError):
             raise InputError(f"--set nic.{error.setting}: {error}") from None

@@ -5,6 +5,7 @@ import json
 import time
 from collections.abc import Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, ProcessPoolExecutor, wait
+from concurrent.futures.process import BrokenProcessPool
 from dataclasses import asdict, dataclass, replace
 from functools import cache
 from itertools import count
@@ -12,9 +13,12 @@ from pathlib import Path
 from typing import Any
 
 from openrdma.abi.config import NicConfig
+from openrdma_flow import files
 from openrdma_flow.cache import digest
+from openrdma_flow.claims import claim_log
 from openrdma_flow.design import Design
 from openrdma_flow.inputs import InputError
+from openrdma_flow.toolchain import ToolError
 
 from .points import ALL_POINTS
 from .seeds import Job, Outcome, run
@@ -38,9 +42,12 @@ class Soak:
     def __init__(self, log: Path, first: Job, lockstep_every: int, goal: Goal) -> None:
         self._log, self._first, self._every, self._goal = log, first, lockstep_every, goal
         self._rtl = cache(self._rtl_of)
+        self._load()
+
+    def _load(self) -> None:
         self.lines: dict[int, Line] = {}
         self.stale = 0
-        for line in _read(log):
+        for line in _read(self._log):
             if line["rtl"] == self._rtl(self._job(line["seed"]).config):
                 self.lines[line["seed"]] = line
             else:
@@ -57,12 +64,23 @@ class Soak:
         return len(passed) >= self._goal.seeds and packets >= self._goal.packets
 
     def outcomes(self, processes: int, minutes: float | None) -> Iterator[Outcome]:
-        """Seeds that failed before are run again. No seed starts after a failure, or too late."""
+        """Seeds that failed before are run again. No seed starts after a failure, or too late.
+
+        A soak with no time or nothing left to do only reads the log, which another may be writing.
+        """
+        if minutes == 0 or (self.is_complete and len(self.passed) == len(self.lines)):
+            return
+        with claim_log(self._log):
+            self._load()
+            yield from self._run(processes, minutes)
+
+    def _run(self, processes: int, minutes: float | None) -> Iterator[Outcome]:
         deadline = None if minutes is None else time.monotonic() + 60 * minutes
         done = {line["seed"] for line in self.passed}
         failed = self.lines.keys() - done
         jobs = (self._job(seed) for seed in count(self._first.seed) if seed not in done)
-        running: set[Future[Outcome]] = set()
+        running: dict[Future[Outcome], Job] = {}
+        broken: list[tuple[int, BaseException]] = []
         stop = False
         with ProcessPoolExecutor(processes, initializer=gc.set_threshold, initargs=(_GC,)) as pool:
             while True:
@@ -70,14 +88,27 @@ class Soak:
                 while not stop and len(running) < processes and (failed or not self.is_complete):
                     job = self._job_as_it_failed(failed.pop()) if failed else next(jobs)
                     done.add(job.seed)
-                    running.add(pool.submit(run, job))
+                    running[pool.submit(run, job)] = job
                 if not running:
-                    return
-                ended, running = wait(running, return_when=FIRST_COMPLETED)
-                for outcome in (future.result() for future in ended):
-                    self._record(outcome)
+                    break
+                for future in wait(running, return_when=FIRST_COMPLETED).done:
+                    job = running.pop(future)
+                    # The machine's failure is not the seed's. The other seeds still end and count.
+                    if error := future.exception():
+                        broken.append((job.seed, error))
+                        stop = True
+                        continue
+                    self._record(outcome := future.result())
                     stop |= outcome.error is not None
                     yield outcome
+        if broken and isinstance(broken[0][1], BrokenProcessPool):
+            seeds = " or ".join(str(seed) for seed, _ in broken)
+            raise ToolError(
+                f"the process of seed {seeds} was killed, which is what Linux does when it is out "
+                "of memory. Run the soak again to go on, with fewer --jobs"
+            )
+        if broken:
+            raise broken[0][1]
 
     def summary(self) -> Line:
         passed = self.passed
@@ -111,9 +142,7 @@ class Soak:
         if outcome.error:
             line["failure"] = outcome.failure
         self.lines[job.seed] = line
-        self._log.parent.mkdir(parents=True, exist_ok=True)
-        with self._log.open("a") as file:
-            file.write(json.dumps(line) + "\n")
+        files.append(self._log, f"{json.dumps(line)}\n".encode())
 
 
 def _read(log: Path) -> Iterator[Line]:

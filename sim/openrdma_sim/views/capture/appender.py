@@ -2,13 +2,15 @@
 
 from pathlib import Path
 
+from openrdma_flow import files
+
 BATCH_BYTES = 1 << 17
 
 
 class Appender:
     def __init__(self, path: Path, start: bytes = b"") -> None:
         self._path, self._pending = path, bytearray()
-        path.write_bytes(start)
+        files.write(path, start)
 
     def append(self, data: bytes) -> None:
         self._pending += data
@@ -16,6 +18,5 @@ class Appender:
             self.flush()
 
     def flush(self) -> None:
-        with self._path.open("ab") as file:
-            file.write(self._pending)
+        files.append(self._path, self._pending)
         self._pending.clear()

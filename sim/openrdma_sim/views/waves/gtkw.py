@@ -8,6 +8,8 @@ from string import ascii_lowercase
 
 from vcd.gtkw import GTKWColor, GTKWSave
 
+from openrdma_flow.files import naming, write
+
 from . import names
 from .fst import Scope
 
@@ -37,7 +39,7 @@ class Group:
 def save(fst: Path, groups: list[Group], markers: dict[str, int], view: tuple[int, int]) -> None:
     """The cursor starts on the first marker."""
     path = fst.with_suffix(".gtkw")
-    with path.open("w", encoding="utf-8") as file:
+    with naming(path), path.open("w", encoding="utf-8") as file:
         out = GTKWSave(file)
         # With both paths, GTKWave finds the files again after their folder has moved.
         out.dumpfile(str(fst.resolve()))
@@ -89,5 +91,5 @@ class _Writer:
         lines = "".join(f"{value:{form}} {text}\n" for value, text in texts.items())
         if lines not in self._filters:
             self._filters[lines] = self._folder / f"{len(self._filters)}.txt"
-            self._filters[lines].write_text(lines, encoding="utf-8")
+            write(self._filters[lines], lines)
         return self._filters[lines]

@@ -10,6 +10,8 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Self, cast
 
+from openrdma_flow.shortage import check_memory
+
 from ...cluster import Cluster
 from ...cluster.node import Node
 from ...world.kernel import NS, US, SimulationFault
@@ -67,7 +69,8 @@ class Program:
             last_arrival = max([last_arrival, *arrivals])
             self._advance(last_arrival)
             self._send(cluster.now_ns, *(-(-arrival // NS) for arrival in arrivals))
-        return self._process.wait()
+        check_memory("the GPU program", self._process.wait())
+        return self._process.returncode
 
     def share(self, node: Node, size: int) -> Buffer:
         """Memory of this node that the program has at the buffer's address."""
