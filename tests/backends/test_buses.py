@@ -242,8 +242,12 @@ def test_waves_hold_their_window_and_a_frame_at_its_time(backend_type, tmp_path)
 
 
 @pytest.mark.parametrize("start", ["cocotb"], indirect=True)
-def test_a_simulator_that_dies_is_reported(start):
+@pytest.mark.parametrize(
+    ("end", "error", "says"),
+    [("terminate", ToolError, "ended early"), ("kill", MemoryError, "was killed")],
+)
+def test_a_simulator_that_dies_is_reported(start, end, error, says):
     s = start()
-    s.backend._child.kill()
-    with pytest.raises(ToolError, match="ended early"):
+    getattr(s.backend._child, end)()
+    with pytest.raises(error, match=says):
         s.run(1)

@@ -7,7 +7,7 @@ from importlib.resources import files
 from pathlib import Path
 
 from openrdma.abi.wire import MIN_FRAME
-from openrdma_flow import verilate
+from openrdma_flow import shortage, verilate
 from openrdma_flow.cache import digest
 from openrdma_flow.design import NIC, Design
 
@@ -74,6 +74,8 @@ class NativeBackend(SimulatorBackend):
             folder.mkdir(parents=True, exist_ok=True)
             file = os.fsencode(folder / f"{uuid.uuid4().hex}.dat")
         _need_memory(self._library.openrdma_close(self._cluster, file))
+        if self._coverage:
+            shortage.require_room(folder)
 
 
 def _need_memory(had_enough: bool) -> None:

@@ -10,7 +10,7 @@ from dataclasses import asdict
 from pathlib import Path
 from xml.etree import ElementTree
 
-from openrdma_flow import cocotb_sim, verilate
+from openrdma_flow import cocotb_sim, shortage, verilate
 from openrdma_flow.design import Design
 
 from ..ports import Board
@@ -46,6 +46,7 @@ def run_bench(
         environment[SETUP_VARIABLE] = json.dumps(setup)
         command = cocotb_sim.command(simulator, waves, seed)
         status = subprocess.run(command, cwd=scratch, env=environment).returncode
+        shortage.check_memory("the cocotb simulator", status)
         cases = list(ElementTree.parse(results).iter("testcase")) if results.exists() else []
     failures = [
         (case, f"{case.get('name')}: {fault.get('message') or fault.get('error_msg')}")

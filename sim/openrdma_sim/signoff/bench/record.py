@@ -5,6 +5,7 @@ from pathlib import Path
 
 from pydantic import TypeAdapter, ValidationError
 
+from openrdma_flow import files
 from openrdma_flow.inputs import InputError
 
 from .rows import Row, Source
@@ -28,7 +29,7 @@ def read(file: Path) -> dict[str, float]:
 def write(file: Path, rows: list[Row]) -> None:
     """The figures of other rows stay as they are."""
     new = {row.name: round(row.value, 3) for row in rows if row.source in _OF_THE_RTL}
-    file.write_text(json.dumps(read(file) | new, indent=2, sort_keys=True) + "\n")
+    files.replace(file, json.dumps(read(file) | new, indent=2, sort_keys=True) + "\n")
 
 
 def regressions(recorded: dict[str, float], rows: list[Row]) -> list[str]:
