@@ -3,6 +3,7 @@
 import sys
 from collections import ChainMap
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from pkgutil import resolve_name
 from typing import Any
 
@@ -71,7 +72,9 @@ class _Group(TyperGroup):
         except Exception as error:
             if not (isinstance(error, OSError) or is_out_of_memory(error)):
                 raise
-            failures.report(error)
+            # Standard error may be on the full disk too.
+            with suppress(OSError):
+                print(failures.describe(error), file=sys.stderr, flush=True)
         sys.exit(failures.BAD_INPUT)
 
 

@@ -63,7 +63,7 @@ def usage_errors() -> Iterator[None]:
     except Exception as error:
         if not (isinstance(error, InputError | ToolError | OSError) or is_out_of_memory(error)):
             raise
-        failures.report(error)
+        errors.print(failures.describe(error), style="red")
         raise typer.Exit(BAD_INPUT) from None
 
 

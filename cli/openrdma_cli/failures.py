@@ -1,19 +1,17 @@
-"""Ends a command with one line and exit status 2 when its input or the machine is at fault."""
+"""Words the failures that are not the NIC's. It loads little, as memory may be what is short."""
 
 import io
 import sys
 import traceback
-from contextlib import suppress
 from typing import Any, TextIO
 
 from openrdma_flow.files import naming
-from openrdma_flow.progress import console
 from openrdma_flow.shortage import is_out_of_memory
 
 BAD_INPUT = 2
 
 
-def report(error: Exception) -> None:
+def describe(error: Exception) -> str:
     text = str(error)
     if is_out_of_memory(error):
         # The frames still hold what filled the memory, and printing needs a little.
@@ -21,9 +19,7 @@ def report(error: Exception) -> None:
         text = f"out of memory: {text}" if text else "out of memory"
     elif isinstance(error, OSError) and error.strerror and error.filename is not None:
         text = f"{error.filename}: {error.strerror}"
-    # Standard error may be on the full disk too.
-    with suppress(OSError):
-        console.print(f"error: {text}", style="red")
+    return f"error: {text}"
 
 
 class _Stream(io.FileIO):

@@ -14,7 +14,8 @@ import pytest
 
 from openrdma_flow import toolchain, verilate
 from openrdma_flow.cache import cached
-from openrdma_sim.cluster import Cluster
+from openrdma_sim.cluster import Cluster, nics
+from openrdma_sim.cluster.recording import Recording
 from openrdma_sim.signoff.regression.trial import Trial
 from openrdma_sim.views.capture.writer import PcapWriter
 from tests.common import cli
@@ -63,14 +64,19 @@ def test_a_full_disk_names_the_file(tmp_path, monkeypatch, command, name):
         assert json.loads(results.read_text())["errors"] == ["the run did not finish"]
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("backend", ["native", "cocotb"])
-def test_a_waveform_that_the_simulator_could_not_write_is_an_error(tmp_path, backend):
+@pytest.mark.parametrize(("room", "says"), [(False, FULL), (True, "could not write all of it")])
+def test_a_waveform_that_the_simulator_left_short_is_an_error(tmp_path, room, says):
     waves = tmp_path / "waves.fst"
-    waves.symlink_to("/dev/full")
-    with pytest.raises(OSError, match=FULL) as raised, Cluster(backend, waves=waves):
-        pass
-    assert raised.value.filename == str(waves)
+    if not room:
+        waves.symlink_to("/dev/full")
+    recording = Recording(waves)
+    backend = recording.watching_backend(nics.factory("model", lockstep=False, waves=None))
+    with pytest.raises(OSError, match=says) as raised, Cluster(backend, waves=recording) as cluster:
+        cluster.run_for(1)
+        if room:
+            # What Verilator leaves: it writes the header last, and nothing after a failed write.
+            waves.write_bytes(bytes(330) + SETUP.with_name("run").joinpath(waves.name).read_bytes())
+    assert raised.value.filename == str(waves) and not waves.exists()
 
 
 def test_a_soak_leaves_no_half_line_and_goes_on_once_there_is_room(tmp_path):
@@ -83,12 +89,10 @@ def test_a_soak_leaves_no_half_line_and_goes_on_once_there_is_room(tmp_path):
     assert log.read_text() == whole
 
 
-@pytest.mark.parametrize("command", [("--help",), ("decode", "--json", "in.pcap")])
+@pytest.mark.parametrize("command", [("dissector", "--help"), ("decode", "--json", "in.pcap")])
 def test_full_standard_output_is_named(tmp_path, command):
     PcapWriter(tmp_path / "in.pcap").close()
     program = [sys.executable, "-c", "from openrdma_cli import main; main()", *command]
-    if command == ("--help",):
-        program.insert(3, "dissector")
     with open("/dev/full", "w") as full:
         done = subprocess.run(program, cwd=tmp_path, stdout=full, stderr=subprocess.PIPE, text=True)
     assert (done.returncode, done.stderr) == (2, f"error: standard output: {FULL}\n")

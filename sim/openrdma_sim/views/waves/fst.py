@@ -14,6 +14,7 @@ import pywellen
 from openrdma_flow.inputs import InputError
 
 _NIC_RESET = re.compile(r"(.*\bnode(\d+)\.(?:openrdma_)?nic)\.rst")
+_HEADER_BYTES = 330
 
 
 class WavesError(InputError):
@@ -29,12 +30,21 @@ def signal_name(stream: str, field: str) -> str:
     return f"{stream}__payload.{field}"
 
 
+def _has_header(path: Path) -> bool:
+    """A simulator writes it last, and the reader panics at a file that still has zeros there."""
+    with path.open("rb") as file:
+        header = file.read(_HEADER_BYTES)
+    return len(header) == _HEADER_BYTES and any(header)
+
+
 class Fst:
     def __init__(self, path: Path, cycle_ps: int, end: int) -> None:
         self.path, self.cycle_ps, self.end = path, cycle_ps, end
         try:
+            if not _has_header(path):
+                raise RuntimeError
             waveform = pywellen.Waveform(str(path))
-        except RuntimeError:
+        except (RuntimeError, FileNotFoundError):
             raise WavesError(f"{path}: not a complete FST file") from None
         self.variables: dict[str, Any] = {var.full_name: var for var in waveform.all_vars()}
 
