@@ -8,7 +8,7 @@ from pathlib import Path
 import find_libpython
 from cocotb_tools import config
 
-from . import verilate
+from . import cxx, verilate
 from .aliases import plain
 from .cache import cache_root
 from .toolchain import ToolError
@@ -31,9 +31,9 @@ def build(top: str, sources: Mapping[str, bytes], visible: str, *, waves: bool) 
     main = config.share_dir / "lib" / "verilator" / "verilator.cpp"
     files = {"visible.vlt": f"`verilator_config\n{visible}\n".encode(), **sources}
     files["main.cpp"] = _WINDOWED_FST * waves + main.read_bytes()
-    libraries = plain(config.libs_dir)
-    flags = ["--vpi", "-LDFLAGS", f"'-Wl,-rpath,{libraries}' '-L{libraries}' -lcocotbvpi_verilator"]
-    return verilate.build(f"Compiling {top} for cocotb", top, files, flags, waves=waves)
+    flags = ["--vpi", "-LDFLAGS", "-lcocotbvpi_verilator"]
+    title, search = f"Compiling {top} for cocotb", [config.libs_dir]
+    return verilate.build(title, top, files, flags, waves=waves, level=cxx.QUICK, search=search)
 
 
 def command(simulator: Path, waves: Path | None, seed: int) -> list[str]:
@@ -57,8 +57,11 @@ def environment(top: str, module: str, results: Path, seed: int) -> dict[str, st
         )
     entry = Path(config.pygpi_entry_point())
     folders = [plain(Path(f)) if os.pathsep in f else f for f in map(os.path.abspath, sys.path)]
+    libraries = [str(plain(config.libs_dir)), os.environ.get("LD_LIBRARY_PATH")]
     return {
         **os.environ,
+        # Not built in, so that every install of this cocotb can use the one simulator.
+        "LD_LIBRARY_PATH": os.pathsep.join(filter(None, libraries)),
         # The simulator runs in another folder, where a relative path would name another cache.
         "OPENRDMA_CACHE": str(cache_root()),
         "GPI_USERS": f"{python};{plain(entry.parent) / entry.name}",

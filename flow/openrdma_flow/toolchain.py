@@ -45,7 +45,7 @@ class Tool:
 @cache
 def verilator() -> Tool:
     # cocotb does not compile against anything older.
-    return find("verilator", "5.036", ["verilator=5.052", "lz4-c", "zlib", "ccache"])
+    return find("verilator", "5.036", ["verilator=5.052", "lz4-c", "zlib"])
 
 
 @cache

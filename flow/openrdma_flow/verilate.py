@@ -2,26 +2,25 @@
 
 import re
 import shutil
-import sys
 from collections.abc import Mapping, Sequence
+from hashlib import sha256
 from pathlib import Path
 
-from . import toolchain
+from . import cxx, toolchain
 from .aliases import plain
-from .cache import cache_root, cached, digest
+from .cache import cached, digest
 from .progress import step
 
 _PRODUCT = "simulator"
 _VERILATE = [
-    *("--cc", "--exe", "--prefix", "Vtop", "-Mdir", "obj", "-o", f"../{_PRODUCT}"),
+    *("--cc", "--exe", "--prefix", "Vtop", "-Mdir", "obj"),
     *("--timescale", "1ps/1ps", "--x-assign", "fast", "--x-initial", "unique", "--assert"),
     # The time that g++ takes grows much faster than the size of a function.
-    *("--output-split-cfuncs", "400", "--expand-limit", "4"),
+    *("--output-split-cfuncs", "400", "--output-split-ctrace", "400", "--expand-limit", "4"),
     *("-Wno-lint", "-Wno-style", "-Wno-UNOPTFLAT", "-Wno-fatal"),
 ]
 # RAMs stay out of the waves, and the widest buses go in.
 _WAVES = ["--trace-fst", "--trace-max-array", "1", "--trace-max-width", "4096"]
-_MAKE = ["OPT_FAST=-O1", "OPT_SLOW=-O0", "OPT_GLOBAL=-O1"]
 
 WAIVED = {
     "WIDTHEXPAND": "Amaranth leaves the extension of operands to Verilog's own rules",
@@ -34,11 +33,22 @@ WAIVED = {
 
 
 def build(
-    title: str, top: str, files: Mapping[str, bytes], flags: Sequence[str], *, waves: bool
+    title: str,
+    top: str,
+    files: Mapping[str, bytes],
+    flags: Sequence[str],
+    *,
+    waves: bool,
+    level: str = cxx.FAST,
+    search: Sequence[Path] = (),
 ) -> Path:
-    """The program or library that these Verilog, C++ and control files make."""
+    """The program or library that these Verilog, C++ and control files make.
+
+    `level` is how hard the compiler works. `search` tells the linker where libraries lie today, and
+    is no part of the result.
+    """
     tool = toolchain.verilator()
-    sources = [name for name in files if not name.endswith(".h")]
+    sources = [name for name in files if name.endswith((".v", ".sv", ".vlt"))]
     arguments = [*_VERILATE, *(_WAVES if waves else []), *flags, "--top-module", top, *sources]
     if tool.prefix:
         libraries = tool.prefix / "lib"
@@ -48,49 +58,30 @@ def build(
     def make(folder: Path) -> None:
         for name, content in files.items():
             (folder / name).write_bytes(content)
-        environment = _environment(tool)
+        own = [folder / name for name in files if name.endswith(".cpp")]
         with step(title) as report:
-            toolchain.run([tool.program, *arguments], folder / "verilator.log", environment)
-            total = _object_count(folder / "obj")
-            toolchain.run(
-                ["make", "-C", "obj", "-f", "Vtop.mk", f"-j{toolchain.cores()}", *_MAKE],
-                folder / "make.log",
-                environment,
-                lambda _: report(len(list(folder.glob("obj/*.o"))), total),
-            )
+            toolchain.run([tool.program, *arguments], folder / "verilator.log", tool.environment())
+            cxx.Build(tool, folder / "obj", own).link(folder / _PRODUCT, level, search, report)
         shutil.rmtree(folder / "obj")
 
-    key = digest(tool.version, arguments, _MAKE, sorted(files.items()))
+    contents = {name: sha256(content).digest() for name, content in sorted(files.items())}
+    key = digest(tool.version, arguments, level, contents, files=[Path(cxx.__file__)])
     return cached("simulators", key, make) / _PRODUCT
 
 
 def scrambled(verilog: Path) -> bytes:
     """The design without its power-up values, so that it can rely on nothing but reset."""
-    text = re.sub(rb"^( +reg .*) = \d+'[hd]\w+;$", rb"\1;", verilog.read_bytes(), flags=re.M)
+    return without_power_up_values(verilog.read_bytes())
+
+
+def without_power_up_values(verilog: bytes) -> bytes:
+    text = re.sub(rb"^( +reg .*) = \d+'[hd]\w+;$", rb"\1;", verilog, flags=re.M)
     return b"`define SYNTHESIS\n" + text
 
 
 def power_up_seed(seed: int) -> int:
     """Verilator takes a positive C int, and reads 0 as a wish for a new seed on each run."""
     return seed % 0x7FFFFFFE + 1
-
-
-def _environment(tool: toolchain.Tool) -> dict[str, str]:
-    environment = tool.environment()
-    # Verilator's makefile otherwise runs whichever Python is first on PATH, with our libraries.
-    # It also refuses a CURDIR with a space, although all of its paths are relative or plain.
-    environment["MAKEFLAGS"] = f"PYTHON3={plain(Path(sys.executable))} CURDIR=."
-    if shutil.which("ccache", path=environment.get("PATH")):
-        environment["OBJCACHE"] = "ccache"
-        environment.setdefault("CCACHE_DIR", str(plain(cache_root()) / "ccache"))
-        environment.setdefault("CCACHE_MAXSIZE", "2G")
-    return environment
-
-
-def _object_count(folder: Path) -> int:
-    """One more than there will be, so that the bar is not full before the link is done."""
-    listed = "".join((folder / name).read_text() for name in ("Vtop_classes.mk", "Vtop.mk"))
-    return len(set(re.findall(r"^\s+(\w+) \\$", listed, re.M))) + 1
 
 
 def lint(verilog: Path, top: str) -> None:

@@ -35,7 +35,11 @@ def test_the_rtl_and_the_model_talk_to_each_other_both_ways(network, backend):
 @pytest.mark.covers("envelopes")
 @pytest.mark.parametrize(
     "config",
-    [NicConfig(data_width=256), NicConfig(), NicConfig(data_width=1024, ports=4)],
+    [
+        pytest.param(NicConfig(data_width=256), marks=pytest.mark.slow),
+        NicConfig(),
+        pytest.param(NicConfig(data_width=1024, ports=4), marks=pytest.mark.slow),
+    ],
     ids=lambda config: f"{config.data_width}-bits",
 )
 def test_each_width_matches_the_model_in_every_envelope(network, config):
@@ -67,16 +71,28 @@ def test_scapy_computes_the_same_icrc_for_every_kind_of_frame_and_padding(networ
         assert bytes(rebuilt / bth) == datagram
 
 
-def test_a_lossy_run_on_cocotb_leaves_waves_of_its_frames(tmp_path):
+def lossy_run_on_cocotb(out, **options):
     scenario = load("lossy", ["flow.bytes=40000", "fabric.loss=0.2", "flow.evs=8"])
-    found = run(scenario, "cocotb", tmp_path, lockstep=True, waves=True)
+    found = run(scenario, "cocotb", out, lockstep=True, **options)
     assert found["ok"], found["errors"]
-    assert found["flows"][0]["resent"] and (tmp_path / "waves.gtkw").exists()
+    return found["flows"][0]
+
+
+def test_two_nics_on_cocotb_repair_their_losses_in_lock_step(tmp_path):
+    flow = lossy_run_on_cocotb(tmp_path)
+    assert flow["resent"] and flow["delivered_bytes"] == 40_000
+
+
+@pytest.mark.slow
+def test_a_lossy_run_on_cocotb_leaves_waves_of_its_frames(tmp_path):
+    assert lossy_run_on_cocotb(tmp_path, waves=True)["resent"]
+    assert (tmp_path / "waves.gtkw").exists()
     signals = pywellen.Waveform(str(tmp_path / "waves.fst")).all_vars()
     valid = [s for s in signals if s.full_name.endswith("m_axis_tx_tvalid")]
     assert valid and all(len(list(signal.tv)) > 2 for signal in valid)
 
 
+@pytest.mark.slow
 def test_a_build_without_envelopes_and_pool_is_smaller():
     lean = Design(NicConfig(ipv6=False, srv6=False, reorder_pages=0)).verilog().read_text()
     full = Design().verilog().read_text()

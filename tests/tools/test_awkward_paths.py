@@ -1,13 +1,13 @@
 """A cache or a virtual environment may lie where make and the shell cannot name it."""
 
 import os
-import shlex
-from pathlib import Path
+import subprocess
 
 import pytest
 from cocotb_tools import config
 
 from openrdma_flow import cocotb_sim, toolchain
+from openrdma_flow.cache import cache_root
 
 AWKWARD = """a b $x #1:(é) "c'd",e;f"""
 
@@ -18,19 +18,20 @@ def links(tmp_path, monkeypatch):
     return tmp_path / "links"
 
 
-def test_make_takes_any_cache_and_any_place_of_cocotb(tmp_path, monkeypatch):
+def test_a_build_takes_any_cache_and_any_place_of_cocotb(tmp_path, monkeypatch):
     toolchain.verilator()
-    libraries = tmp_path / AWKWARD / "libs"
-    libraries.mkdir(parents=True)
-    monkeypatch.setattr(config, "libs_dir", libraries)
-    monkeypatch.setenv("OPENRDMA_CACHE", str(tmp_path / AWKWARD))
-    # make reads its rules and prints its commands, and compiles nothing.
-    monkeypatch.setenv("GNUMAKEFLAGS", "--dry-run")
+    cache, runtime = tmp_path / AWKWARD, cache_root() / "runtime"
+    for folder in cache, runtime:
+        folder.mkdir(parents=True, exist_ok=True)
+    (cache / "runtime").symlink_to(runtime)  # It takes long to compile.
+    (cache / "libs").symlink_to(config.libs_dir)
+    monkeypatch.setattr(config, "libs_dir", cache / "libs")
+    monkeypatch.setenv("OPENRDMA_CACHE", str(cache))
     built = cocotb_sim.build("tiny", {"tiny.v": b"module tiny; endmodule"}, "", waves=False)
-    assert built.is_relative_to(tmp_path / AWKWARD)
-    lines = built.with_name("make.log").read_text().splitlines()
-    link = shlex.split(next(line for line in lines if "-lcocotbvpi_verilator" in line))
-    assert libraries in [Path(word[2:]).resolve() for word in link if word.startswith("-L")]
+    assert built.is_relative_to(cache)
+    environment = cocotb_sim.environment("tiny", "module", tmp_path / "results.xml", 1)
+    started = subprocess.run([built, "--help"], env=environment, capture_output=True, text=True)
+    assert started.returncode == 0 and "usage:" in started.stderr
 
 
 @pytest.mark.parametrize("name", ["a b", "a$b", "a#b", "a:b", "a'b", 'a"b', "a(b)", "a,b", "é"])

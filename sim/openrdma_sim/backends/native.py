@@ -19,12 +19,10 @@ from .simulator import SimulatorBackend
 COVERAGE_VARIABLE = "OPENRDMA_COVERAGE"
 """Names a folder, in which each run of the default NIC leaves its line coverage."""
 
-_FLAGS = [
-    *("-CFLAGS", "-fPIC -fvisibility=hidden"),
-    # Python may have loaded an older C++ library than the compiler's own. Each simulator hides its
-    # copy, because two that share the numbering of locale facets crash.
-    *("-LDFLAGS", "-shared -static-libstdc++ -Wl,--exclude-libs,ALL"),
-]
+# Python may have loaded an older C++ library than the compiler's own. Each simulator hides its
+# copy, because two that share the numbering of locale facets crash.
+_FLAGS = ["-LDFLAGS", "-shared -static-libstdc++ -Wl,--version-script=../exports.map"]
+_EXPORTS = b"{ global: openrdma_*; local: *; };"
 
 
 class _Settings(ctypes.Structure):
@@ -92,6 +90,7 @@ def build(design: Design, *, waves: bool, coverage: bool = False) -> Path:
     harness = files(__package__) / "harness"
     sources = {file.name: file.read_bytes() for file in sorted(harness.iterdir(), key=str)}
     sources["constants.h"] = _constants(design).encode()
+    sources["exports.map"] = _EXPORTS
     sources[f"{NIC}.v"] = probed(design).verilog
     flags = [*_FLAGS, *(["--coverage-line"] if coverage else [])]
     return verilate.build("Compiling the native simulator", NIC, sources, flags, waves=waves)

@@ -55,12 +55,12 @@ class Probed(NamedTuple):
 
 def probed(design: Design) -> Probed:
     """The design as the back ends simulate it."""
-    return _probed(verilate.scrambled(design.verilog()))
+    return _probed(design.verilog().read_bytes())
 
 
 @lru_cache(maxsize=4)
-def _probed(verilog: bytes) -> Probed:
-    probes = []
+def _probed(source: bytes) -> Probed:
+    verilog, probes = verilate.without_power_up_values(source), []
     for path, body in _MODULE.findall(verilog.decode()):
         scope, declared = tuple(path.split(".")), _VALID.findall(body)
         outputs = {signal for kind, signal in declared if kind == "output" and len(scope) == 1}
