@@ -1,4 +1,6 @@
+import os
 import re
+import sys
 from pathlib import Path
 
 import pytest
@@ -10,6 +12,15 @@ from openrdma_sim.testbench import runner
 def pytest_addoption(parser):
     parser.addoption("--seed", type=int, default=1, help="seed of the block benches")
     parser.addoption("--waves", action="store_true", help="write each test's waves to out/waves")
+
+
+def pytest_configure(config):
+    # Where bytecode may not be written beside its source, as in many containers, each simulator
+    # and each child process would compile every library again. So it gets a folder of its own.
+    if os.environ.pop("PYTHONDONTWRITEBYTECODE", None):
+        folder = str(config.rootpath / "build" / "bytecode")
+        sys.pycache_prefix = os.environ.setdefault("PYTHONPYCACHEPREFIX", folder)
+        sys.dont_write_bytecode = False
 
 
 @pytest.fixture

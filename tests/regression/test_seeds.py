@@ -1,8 +1,9 @@
 """The constrained-random regression on the RTL. `--seeds 1-200 -n auto` spreads more over cores."""
 
-from functools import cache
+import pickle
 
 import pytest
+from filelock import FileLock
 
 from openrdma_sim.signoff.regression.points import ALL_POINTS
 from openrdma_sim.signoff.regression.seeds import Job, run
@@ -25,12 +26,23 @@ def pytest_generate_tests(metafunc):
         metafunc.parametrize("seed", [pytest.param(it, marks=own) for it, own in marks.items()])
 
 
-@cache
-def outcome_of(seed):
-    return run(Job(seed))
+@pytest.fixture(scope="session")
+def outcome_of(tmp_path_factory, worker_id):
+    """Runs a seed once in a session, whichever of xdist's workers asks first."""
+    own = tmp_path_factory.getbasetemp()
+    shared = own if worker_id == "master" else own.parent
+
+    def outcome_of(seed):
+        file = shared / f"seed-{seed}.pickle"
+        with FileLock(file.with_suffix(".lock")):
+            if not file.exists():
+                file.write_bytes(pickle.dumps(run(Job(seed))))
+            return pickle.loads(file.read_bytes())
+
+    return outcome_of
 
 
-def test_a_seed_of_random_traffic(seed):
+def test_a_seed_of_random_traffic(outcome_of, seed):
     outcome = outcome_of(seed)
     if outcome.error:
         pytest.fail(outcome.failure, pytrace=False)
@@ -38,7 +50,7 @@ def test_a_seed_of_random_traffic(seed):
 
 
 @pytest.mark.slow
-def test_the_slice_hits_every_coverage_point_and_is_mostly_in_lock_step():
+def test_the_slice_hits_every_coverage_point_and_is_mostly_in_lock_step(outcome_of):
     outcomes = [outcome_of(seed) for seed in SLICE]
     hit = {point for outcome in outcomes for point in outcome.tally.points}
     assert [point for point in ALL_POINTS if point not in hit] == []
