@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import pytest
 from typer.testing import CliRunner
 
 from openrdma_cli import app
@@ -9,6 +10,11 @@ from openrdma_cli import app
 ROOT = Path(__file__).resolve().parents[1]
 VECTORS = ROOT.parent / "shared" / "vectors"
 """Frames from other implementations. The tests that need them are skipped without."""
+
+
+def slow(*values):
+    """Parameters that only the slow tests try."""
+    return [pytest.param(value, marks=pytest.mark.slow) for value in values]
 
 
 def cli(*args, status=0):

@@ -1,3 +1,4 @@
+import gc
 import os
 import re
 import sys
@@ -21,6 +22,11 @@ def pytest_configure(config):
         folder = str(config.rootpath / "build" / "bytecode")
         sys.pycache_prefix = os.environ.setdefault("PYTHONPYCACHEPREFIX", folder)
         sys.dont_write_bytecode = False
+
+
+def pytest_collection_finish():
+    # All that is loaded by now stays, and the collector would walk it again and again.
+    gc.freeze()
 
 
 @pytest.fixture

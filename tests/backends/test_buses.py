@@ -11,19 +11,20 @@ from openrdma_sim.backends.batched import BusError
 from openrdma_sim.backends.cocotb import CocotbBackend
 from openrdma_sim.backends.native import NativeBackend
 from openrdma_sim.ports import Board, Window
+from tests.common import slow
 
 from .puppet import ECHO, JAM, REFUSE, WRONG_ID
 from .stage import CYCLE, Stage
 
 KINDS = {
-    "native": (NativeBackend, 512, True),
+    "native": (NativeBackend, 512, False),
     "native-1024": (NativeBackend, 1024, False),
     "cocotb": (CocotbBackend, 512, True),
 }
 noise = random.Random(1).randbytes
 
 
-@pytest.fixture(params=KINDS)
+@pytest.fixture(params=["native", *slow("native-1024", "cocotb")])
 def start(request, tmp_path):
     backend_type, width, waves = KINDS[request.param]
     stages = []
@@ -226,6 +227,7 @@ def test_inputs_that_no_bus_could_carry_are_refused(start):
         s.run(1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("backend_type", [NativeBackend, CocotbBackend])
 def test_waves_hold_their_window_and_a_frame_at_its_time(backend_type, tmp_path):
     window, file = Window(1 << 60, 1 << 60), tmp_path / "waves.fst"
@@ -241,7 +243,7 @@ def test_waves_hold_their_window_and_a_frame_at_its_time(backend_type, tmp_path)
     assert idle[1:] == [] and busy[1:] == [(sent - CYCLE, 1), (sent, 0)]
 
 
-@pytest.mark.parametrize("start", ["cocotb"], indirect=True)
+@pytest.mark.parametrize("start", slow("cocotb"), indirect=True)
 @pytest.mark.parametrize(
     ("end", "error", "says"),
     [("terminate", ToolError, "ended early"), ("kill", MemoryError, "was killed")],

@@ -12,12 +12,13 @@ from openrdma_flow.boards import designs
 from openrdma_flow.boards.catalog import boards
 from openrdma_flow.boards.folder import BLACK_BOXES
 from openrdma_flow.design import Design
+from tests.common import slow
 from tests.tools.test_generate import generate
 
 from .tools import GOOD_RUN, core_box, names, vivado, yosys
 
 # One port needs no core but the default one, which other tests have made.
-PORTS = [1, pytest.param(2, marks=pytest.mark.slow)]
+PORTS = [1, *slow(2)]
 CATTRIP = {"u250": None, "u280": "D32", "u55c": "BE45"}
 
 

@@ -26,7 +26,7 @@ def test_it_holds_for_all_time(proof):
         assert verdict.status == "PASS", f"{sorted(verdict.failed)}: see {verdict.trace}"
 
 
-@pytest.mark.slow
+@pytest.mark.signoff
 @each_proof
 def test_each_cover_has_a_trace(proof):
     verdicts = dict(proof.cover(folder(proof)))
@@ -35,7 +35,7 @@ def test_each_cover_has_a_trace(proof):
         assert verdict.failed == {name} and verdict.trace.exists(), f"{name}: {verdict.status}"
 
 
-@pytest.mark.slow
+@pytest.mark.signoff
 @pytest.mark.parametrize(
     ("proof", "fault"), FAULTS, ids=[f"{p.name}-{f.breaks}" for p, f in FAULTS]
 )

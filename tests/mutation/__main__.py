@@ -60,7 +60,7 @@ def main(
             pytest.skip("no mutant that is on is in this block")
         return block
 
-    arguments = [*(tests or _TESTS), "-q", "-k", _ELSEWHERE, "-p", "no:cacheprovider"]
+    arguments = [*(tests or _TESTS), "-q", "-m", "", "-k", _ELSEWHERE, "-p", "no:cacheprovider"]
     # Shrinking a failure would only cost time, and a saved one would leak into other runs.
     hypothesis.settings.register_profile(
         "mutation", phases=["explicit", "generate"], database=None, derandomize=True, deadline=None

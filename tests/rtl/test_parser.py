@@ -16,6 +16,7 @@ from openrdma_sim.model.envelope import Ethernet, Ipv4, Ipv6, Srh, Udp
 from openrdma_sim.model.headers import Bth, Opcode
 from openrdma_sim.model.registers import Settings
 from openrdma_sim.testbench.bench import Bench
+from tests.common import slow
 
 from ..common import VECTORS
 from .common import edgy, small
@@ -40,7 +41,7 @@ HEADERS = {
 
 
 @pytest.mark.covers("envelopes")
-@pytest.mark.parametrize("width", [256, 512, 1024])
+@pytest.mark.parametrize("width", [512, *slow(256, 1024)])
 def test_parser(run_bench, width):
     run_bench("parser", small(data_width=width), "tests.rtl.assemblies:parser")
 

@@ -8,6 +8,7 @@ from openrdma_rtl.layouts import ActionKind
 from openrdma_sim.model import translation, work
 from openrdma_sim.model.tables import Entry
 from openrdma_sim.testbench.bench import Bench
+from tests.common import slow
 
 from .common import small, under_stalls
 
@@ -18,7 +19,7 @@ BUFFER_BYTES = 1 << 14
 
 
 @pytest.mark.covers("placement")
-@pytest.mark.parametrize("width", [256, 512])
+@pytest.mark.parametrize("width", [512, *slow(256)])
 def test_placement(run_bench, width):
     run_bench("placement", small(data_width=width, rx_buffer_bytes=BUFFER_BYTES))
 

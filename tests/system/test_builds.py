@@ -13,6 +13,7 @@ from openrdma.verbs import Envelope
 from openrdma_flow.design import Design
 from openrdma_sim.model.headers import Opcode
 from openrdma_sim.scenario import load, run
+from tests.common import slow
 
 from .flows import Flow, Tap, counter, drop
 
@@ -35,11 +36,7 @@ def test_the_rtl_and_the_model_talk_to_each_other_both_ways(network, backend):
 @pytest.mark.covers("envelopes")
 @pytest.mark.parametrize(
     "config",
-    [
-        pytest.param(NicConfig(data_width=256), marks=pytest.mark.slow),
-        NicConfig(),
-        pytest.param(NicConfig(data_width=1024, ports=4), marks=pytest.mark.slow),
-    ],
+    [NicConfig(), *slow(NicConfig(data_width=256), NicConfig(data_width=1024, ports=4))],
     ids=lambda config: f"{config.data_width}-bits",
 )
 def test_each_width_matches_the_model_in_every_envelope(network, config):

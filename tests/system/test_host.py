@@ -46,6 +46,7 @@ def test_an_endpoint_request_is_answered_with_its_id_op_and_timestamp(network, o
     assert (answer.ip.dst, answer.ip.dscp) == (request.ip.src, 48)
 
 
+@pytest.mark.slow
 def test_neighbours_resolve_and_probe_each_other_under_traffic(network):
     cluster = network(**FOUR_PORTS)
     (a, b), flow = cluster.nodes, Flow(cluster, 500_000).start()
@@ -60,6 +61,7 @@ def test_neighbours_resolve_and_probe_each_other_under_traffic(network):
     assert [(packet.ev, port) for packet, port in sends if packet.erth] == [(0xC001, 2)]
 
 
+@pytest.mark.slow
 def test_a_port_status_update_steers_the_peer_around_a_dead_port(network):
     cluster = network(**FOUR_PORTS)
     flow = Flow(cluster, 200_000)

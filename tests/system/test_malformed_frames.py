@@ -124,6 +124,7 @@ STOPS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.covers("changed-headers")
 @pytest.mark.parametrize("kind", STOPS)
 def test_every_byte_of_the_transport_headers_is_mutated(network, kind):

@@ -41,6 +41,7 @@ def test_without_loss_the_wire_is_full_and_software_is_idle(play):
     assert found["nodes"][0]["reports"] < flow["packets"] / 1000
 
 
+@pytest.mark.slow
 @pytest.mark.covers("cpu-per-loss")
 def test_one_percent_loss_costs_little_more_than_the_lost_packets(play):
     flow = flow_of(play("lossy"))
@@ -48,6 +49,7 @@ def test_one_percent_loss_costs_little_more_than_the_lost_packets(play):
     assert flow["usable_ev_share"] >= 0.9
 
 
+@pytest.mark.slow
 def test_data_arrives_identical_under_loss_duplication_and_corruption(play):
     found = play("hostile")
     counters = found["nodes"][1]["counters"]
@@ -55,6 +57,7 @@ def test_data_arrives_identical_under_loss_duplication_and_corruption(play):
     assert counters["rx_duplicates"] and counters["rx_bad_icrc"] and counters["rx_bad_frames"]
 
 
+@pytest.mark.slow
 @pytest.mark.covers("spraying")
 def test_a_dead_path_is_left_and_taken_again_once_it_heals(play):
     found = play("path-down")
@@ -63,6 +66,7 @@ def test_a_dead_path_is_left_and_taken_again_once_it_heals(play):
     assert fault["back_after_us"] <= 2000
 
 
+@pytest.mark.slow
 def test_four_planes_carry_nearly_four_times_what_one_path_can(play):
     one_path = 25 * PAYLOAD_SHARE
     pinned = flow_of(play("planes-pinned", "flow.bytes=256KiB"))
@@ -70,16 +74,19 @@ def test_four_planes_carry_nearly_four_times_what_one_path_can(play):
     assert flow_of(play("planes"))["goodput_gbps"] >= 3.9 * one_path
 
 
+@pytest.mark.slow
 @pytest.mark.covers("spraying")
 def test_a_flow_goes_on_over_the_three_ports_that_are_left(play):
     (fault,) = play("port-down")["faults"]
     assert fault["goodput_gbps"] >= 0.95 * 75 * PAYLOAD_SHARE
 
 
+@pytest.mark.slow
 def test_a_slow_path_leaves_most_of_the_capacity_in_use(play):
     assert flow_of(play("slow-path"))["goodput_gbps"] >= 0.9 * 7.5 * 12.5 * PAYLOAD_SHARE
 
 
+@pytest.mark.slow
 @pytest.mark.covers("congestion")
 @pytest.mark.parametrize("name", ["incast", "incast-trim"])
 def test_an_incast_fills_its_link_fairly_and_spares_other_flows(play, name):
@@ -92,10 +99,12 @@ def test_an_incast_fills_its_link_fairly_and_spares_other_flows(play, name):
     assert counters["rx_marked"] and bool(counters["tx_nacks"]) == (name == "incast-trim")
 
 
+@pytest.mark.slow
 def test_sixty_three_to_one_completes_on_the_model(play):
     assert play("incast-63", "flow.bytes=64KiB", on="model")["incasts"][0]["flows"] == 63
 
 
+@pytest.mark.slow
 def test_ordered_placement_keeps_the_goodput_of_direct_placement(play):
     ordered, direct = (flow_of(play(name))["goodput_gbps"] for name in ("ordered", "lossless"))
     assert ordered >= 0.95 * direct
@@ -118,7 +127,9 @@ def test_a_flow_resumes_after_its_cpu_has_paused(play):
     ("name", "sets"),
     [
         ("path-down", "flow.bytes=1MiB fault.at_us=10 fault.until_us=40"),
-        ("port-down", "flow.bytes=1MiB fault.at_us=20 fault.until_us=60"),
+        pytest.param(
+            "port-down", "flow.bytes=1MiB fault.at_us=20 fault.until_us=60", marks=pytest.mark.slow
+        ),
         ("hostile", "flow.bytes=512KiB flow.congestion=fixed"),
     ],
 )

@@ -31,6 +31,7 @@ def test_the_register_page_is_current():
     assert (REPOSITORY / "docs" / "registers.md").read_text() == reference(), f"run: {command}"
 
 
+@pytest.mark.slow
 def test_the_nic_has_its_named_ports_and_passes_lint(tmp_path):
     result = generate("--out", tmp_path, "--lint")
     assert result.exit_code == 0, result.output

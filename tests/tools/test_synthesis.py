@@ -9,6 +9,8 @@ from amaranth.lib.wiring import In, Out
 from openrdma_flow.design import Design
 from openrdma_flow.synthesis import synthesize
 
+pytestmark = pytest.mark.slow
+
 
 class Sample(wiring.Component):
     def __init__(self, config):

@@ -55,7 +55,7 @@ def test_on_the_rtl_under_loss(name):
     assert total(found, "resent") >= total(found, "lost") > 0
 
 
-@pytest.mark.slow
+@pytest.mark.signoff
 @pytest.mark.parametrize("name", AT_64)
 def test_on_the_model_at_64_nodes(name):
     found = play(name, f"{AT_64[name]} fabric.nodes=64")
