@@ -39,25 +39,34 @@ class Build:
         # These say whether this design has waves, VPI or coverage. The runtime is one for all.
         self._features = [flag for flag in flags if flag.startswith("-DVM_")]
         self._compiler = [*made["CXX"], *_ANYWHERE, *(f for f in flags if f not in self._features)]
+        # A precompiled header serves only the very compiler that made it.
+        self._run([*made["CXX"], "--version"], folder / "version.log")
+        self._versions = tool.version, (folder / "version.log").read_text()
 
     def link(
         self, product: Path, level: str, search: Sequence[Path], report: Callable[[int, int], None]
     ) -> None:
         """`level` is FAST or QUICK, and `search` the folders of any further libraries."""
-        made = self._made
-        with ThreadPoolExecutor(toolchain.cores()) as pool:
+        made, objects = self._made, map(str, self._objects(level, report))
+        libraries = [*(f"-L{folder}" for folder in search), *made["LDLIBS"]]
+        command = [*made["CXX"], *made["LDFLAGS"], *objects, *libraries, "-o", str(product)]
+        self._run(command, self._folder / "link.log")
+
+    def _objects(self, level: str, report: Callable[[int, int], None]) -> list[Path]:
+        pool = ThreadPoolExecutor(toolchain.cores())
+        try:
             header = pool.submit(self._header)
-            runtime = made["VM_GLOBAL_FAST"] + made["VM_GLOBAL_SLOW"]
+            runtime = self._made["VM_GLOBAL_FAST"] + self._made["VM_GLOBAL_SLOW"]
             jobs = [pool.submit(self._runtime, name) for name in runtime]
             for number, group in enumerate(self._groups(level)):
                 jobs.append(pool.submit(self._compile, f"group{number}", header.result(), *group))
             for done, job in enumerate(as_completed(jobs), 1):
                 job.result()
-                report(done, len(jobs) + 1)
-        objects = [job.result() for job in jobs]
-        libraries = [*(f"-L{folder}" for folder in search), *made["LDLIBS"]]
-        command = [*made["CXX"], *made["LDFLAGS"], *objects, *libraries, "-o", product]
-        self._run(command, self._folder / "link.log")
+                report(done, len(jobs) + 1)  # The link is still to come.
+            return [job.result() for job in jobs]
+        finally:
+            # After an error or Ctrl-C, no further compiler starts.
+            pool.shutdown(cancel_futures=True)
 
     def _ask_make(self) -> dict[str, list[str]]:
         """The compiler, the flags and the lists of files, as this release of Verilator has them."""
@@ -111,7 +120,7 @@ class Build:
         return self._shared(name, compile_it) / f"{name}.o"
 
     def _shared(self, what: object, build: Callable[[Path], None]) -> Path:
-        return cached("runtime", digest(self._tool.version, self._compiler, what), build)
+        return cached("runtime", digest(self._versions, self._compiler, what), build)
 
     def _run(self, command: Sequence[str | Path], log: Path) -> None:
         toolchain.run(command, log, self._tool.environment())
