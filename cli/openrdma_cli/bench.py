@@ -2,6 +2,7 @@
 
 import inspect
 import json
+from math import isfinite
 from pathlib import Path
 from typing import Annotated
 
@@ -33,9 +34,14 @@ def bench(
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON, with more detail.")] = False,
     show_list: Annotated[bool, typer.Option("--list", help="List the benches.")] = False,
     check: Annotated[
-        bool, typer.Option("--check", help="Fail if a quick figure is 3% worse than recorded.")
+        bool,
+        typer.Option(
+            "--check", help="Fail if a quick figure misses its must, or is 3% worse than recorded."
+        ),
     ] = False,
-    rewrite: Annotated[bool, typer.Option("--record", help="Record the quick figures.")] = False,
+    rewrite: Annotated[
+        bool, typer.Option("--record", help="Record the quick figures that meet their must.")
+    ] = False,
     figures: Annotated[
         Path, typer.Option(metavar="FILE", show_default=False, help="Other recorded figures.")
     ] = record.RECORDED,
@@ -49,14 +55,21 @@ def bench(
         if recording:
             _check_choice(chosen, backend, check and rewrite)
         recorded = record.read(figures) if recording else {}
-        rows, faults = _run(chosen, Effort(backend.value, quick or recording))
+        rows, faults, finished = _run(chosen, Effort(backend.value, quick or recording))
         if as_json:
             print(json.dumps([row.to_json() for row in rows], indent=2))
         else:
             _show(rows)
+        gone = record.vanished(recorded, rows, finished)
+        if check:
+            faults += record.regressions(recorded, rows)
+            faults += [f"{name} is recorded, but was not measured" for name in gone]
         if rewrite:
-            record.write(figures, rows)
-    exit_on_faults(faults + (record.regressions(recorded, rows) if check else []))
+            record.write(figures, rows, remove=gone)
+            faults += [f"{miss}, so it is not recorded" for miss in record.misses(rows)]
+            for name in gone:
+                errors.print(f"Removed the figure of {name}, which is no longer measured")
+    exit_on_faults(faults)
 
 
 def _check_choice(chosen: list[str], backend: BackendName, both: bool) -> None:
@@ -68,16 +81,22 @@ def _check_choice(chosen: list[str], backend: BackendName, both: bool) -> None:
         raise InputError(f"no figures are recorded for {', '.join(unchecked)}")
 
 
-def _run(chosen: list[str], effort: Effort) -> tuple[list[Row], list[str]]:
-    """A bench that finds a fault has no rows, and the others still run."""
-    rows, faults = [], []
+def _run(chosen: list[str], effort: Effort) -> tuple[list[Row], list[str], list[str]]:
+    """Returns the rows, the faults, and the benches that had none. A fault stops no other bench."""
+    rows, faults, finished = [], [], []
     for name in chosen:
         errors.print(f"Measuring {name}", style="dim")
         try:
-            rows += BENCHES[name](effort)
+            own = BENCHES[name](effort)
         except FAULTS as fault:
             faults.append(f"{name}: {fault}")
-    return rows, faults
+            continue
+        rows += [row for row in own if isfinite(row.value)]
+        if broken := [row for row in own if not isfinite(row.value)]:
+            faults += [f"{row.statement}, which is no measurement" for row in broken]
+        else:
+            finished.append(name)
+    return rows, faults, finished
 
 
 def _list() -> None:

@@ -1,10 +1,11 @@
 import json
+from math import inf, nan
 
 import pytest
 from typer.testing import CliRunner
 
 from openrdma_cli import app
-from openrdma_sim.signoff.bench import catalog, page, record
+from openrdma_sim.signoff.bench import catalog, page, rates, record
 from openrdma_sim.signoff.bench.rows import Row, Source
 from openrdma_sim.world.gpu import WrongResult
 
@@ -68,6 +69,90 @@ def test_only_a_figure_that_is_3_percent_worse_fails(value, less_is_better, fail
 def test_a_model_that_strays_from_the_rtl_fails_the_check():
     row = Row("agreement", "", 3.5, "%", Source.MODELLED, must=3, less_is_better=True)
     assert record.regressions({}, [row]) == ["agreement is 3.5 %, and must reach 3"]
+
+
+@pytest.fixture
+def run_with(monkeypatch, tmp_path):
+    """Runs `bench latency` as if it gave these rows. Returns the result and the figures after."""
+
+    def run(flag, recorded, rows, *more):
+        file = tmp_path / "figures.json"
+        file.write_text(json.dumps(recorded))
+        monkeypatch.setitem(catalog.BENCHES, "latency", lambda effort: rows)
+        return bench("latency", *more, flag, "--figures", file), json.loads(file.read_text())
+
+    return run
+
+
+def cycles(value, name="latency/flag", source=Source.SIMULATED, **targets):
+    return Row(name, "", value, "cycles", source, less_is_better=True, **targets)
+
+
+@pytest.mark.parametrize("source", [Source.SIMULATED, Source.SYNTHESIZED, Source.COUNTED])
+def test_check_fails_a_row_that_misses_its_must_however_near_its_record(run_with, source):
+    recorded = {"latency/flag": 120}
+    assert run_with("--check", recorded, [cycles(120, source=source, must=120)])[0].exit_code == 0
+    result, _ = run_with("--check", recorded, [cycles(121, source=source, must=120)])
+    assert result.exit_code == 1
+    assert "latency/flag is 121 cycles, and must reach 120" in result.stderr
+
+
+def test_a_goal_that_is_reached_does_not_hide_a_must_that_is_missed():
+    assert cycles(121, must=120, goal=130).verdict == "missed"
+
+
+def test_record_refuses_a_miss_and_stores_the_other_rows(run_with):
+    rows = [cycles(121, must=120), cycles(18, "latency/doorbell", must=19)]
+    result, figures = run_with("--record", {"latency/flag": 115}, rows)
+    assert result.exit_code == 1 and "must reach 120" in result.stderr
+    assert figures == {"latency/flag": 115, "latency/doorbell": 18}
+
+
+@pytest.mark.parametrize("flag", ["--check", "--record"])
+@pytest.mark.parametrize("value", [nan, inf, -inf])
+def test_a_result_that_is_no_number_fails_and_is_not_recorded(run_with, flag, value):
+    result, figures = run_with(flag, {"latency/flag": 115}, [cycles(value)])
+    assert result.exit_code == 1 and f"latency/flag is {value}" in result.stderr
+    assert figures == {"latency/flag": 115}
+
+
+@pytest.mark.parametrize("figure", [nan, inf])
+def test_a_recorded_figure_that_is_no_number_is_bad_input(run_with, figure):
+    result, _ = run_with("--check", {"latency/flag": figure}, [cycles(115)])
+    assert result.exit_code == 2 and "latency/flag" in result.stderr
+
+
+def test_a_row_that_has_vanished_fails_the_check_until_it_is_recorded_as_gone(run_with):
+    recorded = {"latency/flag": 115, "latency/doorbell": 19, "loss/1": 96}
+    result, _ = run_with("--check", recorded, [cycles(115)])
+    assert result.exit_code == 1
+    assert "latency/doorbell" in result.stderr and "loss/1" not in result.stderr
+    result, figures = run_with("--record", recorded, [cycles(115)])
+    assert result.exit_code == 0 and "latency/doorbell" in result.stderr
+    assert figures == {"latency/flag": 115, "loss/1": 96}
+
+
+def test_a_bench_that_finds_a_fault_keeps_its_recorded_figures(run_with, monkeypatch):
+    def broken(effort):
+        raise WrongResult("put 3 arrived with wrong bytes")
+
+    monkeypatch.setitem(catalog.BENCHES, "loss", broken)
+    result, figures = run_with("--record", {"loss/1": 96}, [cycles(115)], "loss")
+    assert result.exit_code == 1 and figures == {"latency/flag": 115, "loss/1": 96}
+
+
+def test_every_recorded_figure_belongs_to_a_checked_bench():
+    """So none is left behind, unchecked, when its bench is renamed or taken out of the check."""
+    assert {catalog.bench_of(name) for name in record.read(record.RECORDED)} <= {*catalog.CHECKED}
+
+
+def test_a_stray_of_the_model_that_is_no_number_is_not_hidden_by_the_others(monkeypatch):
+    def rows(effort):
+        return [cycles(100), cycles(nan if effort.backend == "model" else 100, "other")]
+
+    monkeypatch.setattr(rates, "BENCHES", {"only": rows})
+    result = bench("agreement", "--check")
+    assert result.exit_code == 1 and "agreement is nan" in result.stderr
 
 
 def test_a_fault_in_one_bench_keeps_the_rows_of_the_others(monkeypatch):

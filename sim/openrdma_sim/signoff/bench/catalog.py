@@ -36,7 +36,19 @@ BENCHES: dict[str, Bench] = {
 }
 GROUPS = {"timing": [*_TIMING], "area": [*_AREA], "baselines": [*_BASELINES], "all": [*BENCHES]}
 CHECKED = [*_TIMING, "agreement", *_AREA]
-"""What `--check` holds to the recorded figures."""
+"""What `--check` holds to the musts and to the recorded figures."""
+_NAMED_OTHERWISE = {
+    f"small/{card.READ_TAGS}-reads": "few-reads",
+    "area/luts": "luts",
+    "area/levels-512": "luts",
+    "area/levels-1024": "wide-levels",
+    "area/growth": "growth",
+}
+
+
+def bench_of(row: str) -> str:
+    """The bench that measures a checked row. Most rows start with its name."""
+    return _NAMED_OTHERWISE.get(row, row.partition("/")[0])
 
 
 def resolve(names: Iterable[str]) -> list[str]:

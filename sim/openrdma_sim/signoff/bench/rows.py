@@ -60,11 +60,15 @@ class Row:
 
     @property
     def verdict(self) -> str:
+        if self.must is not None and not self.reaches(self.must):
+            return "missed"
         if self.goal is not None and self.reaches(self.goal):
             return "goal"
-        if self.must is None:
-            return ""
-        return "met" if self.reaches(self.must) else "missed"
+        return "" if self.must is None else "met"
+
+    @property
+    def statement(self) -> str:
+        return f"{self.name} is {self.value:g} {self.unit}"
 
     def reaches(self, target: float) -> bool:
         return self.value <= target if self.less_is_better else self.value >= target

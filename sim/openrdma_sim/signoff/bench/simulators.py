@@ -1,6 +1,7 @@
 """How fast the back ends run, and how closely the model follows the RTL."""
 
 import os
+from math import isnan, nan
 
 from . import rates, stream
 from .limits import lasting
@@ -37,7 +38,8 @@ def agreement(effort: Effort) -> list[Row]:
         for bench in rates.BENCHES.values()
         for real, model in zip(bench(Effort(rtl, True)), bench(Effort("model", True)), strict=True)
     }
-    worst = max(map(abs, differences.values()))
+    # `max` would pass over a NaN.
+    worst = nan if any(map(isnan, differences.values())) else max(map(abs, differences.values()))
     measure = "Model against RTL, largest difference in rate"
     return [
         Row(
