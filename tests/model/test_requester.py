@@ -84,7 +84,7 @@ def test_a_trimmed_packet_shrinks_the_window_once():
     sender.resend(Descriptor(PacketKind.PUT, value=172, psn=5))
     assert sender.cwnd == 99_000
     sender.resend(Descriptor(PacketKind.PUT, value=172, psn=6))
-    assert sender.cwnd == 99_000 - 260
+    assert sender.cwnd == 99_000 - SETTINGS.nscc_min_cwnd
 
 
 @pytest.mark.parametrize(
@@ -108,6 +108,14 @@ def test_nscc_decreases_once_in_a_base_rtt():
     for now in 0, 79:
         nscc.sack(now, 0, 200, True, 0)
     assert nscc.cwnd == approx(100_000 * (1 - 0.75 * 0.5))
+
+
+def test_nscc_adds_an_adjustment_to_a_decrease_before_it_applies_the_floor():
+    nscc = Nscc(SETTINGS, 6000)
+    nscc.sack(0, 0, 100, True, 0)
+    nscc.average_delay = 240
+    nscc.sack(80, 0, 320, True, 0)
+    assert nscc.cwnd == SETTINGS.nscc_min_cwnd > 6000 / 2 + SETTINGS.nscc_eta
 
 
 def test_nscc_grows_fast_after_a_calm_window():

@@ -70,18 +70,18 @@ class Pair:
     async def step(self, now, weather):
         """Gives both one sample, and returns the block's window."""
         rng, settings, model = self.bench.rng, self.settings, self.model
-        # The block counts in units of 256 bytes. With whole packets in flight, that would decide
-        # a tie over which of them is the last to be ignored after a quick adapt.
-        inflight, kind = round((rng.randrange(8) + 0.5) * PACKET) & -256, rng.random()
+        # The block counts in units of 256 bytes. With sizes in between, its rounding would decide
+        # which packet is the last to be ignored after a quick adapt. test_nscc_steps has those.
+        size, inflight = rng.randrange(256, PACKET, 256), rng.randrange(0, 8 * PACKET, 256)
+        udp_length, kind = size - NOMINAL_OVERHEAD, rng.random()
         if kind < weather.trims:
-            model.nack(now, PACKET, inflight)
-            await self._give(now, inflight, trimmed=1, udp_length=PACKET - NOMINAL_OVERHEAD)
-            # The resend that the NACK asks for must not shrink the window again.
-            return await self._give(now, inflight, resent=1)
+            model.nack(now, size, inflight)
+            await self._give(now, inflight, trimmed=1, udp_length=udp_length)
+        # After a trim this is the resend that its NACK asks for, which must cost nothing more.
         if kind < weather.trims + weather.losses:
-            model.loss(PACKET)
-            return await self._give(now, inflight, resent=1)
-        units = rng.randint(1, weather.packets) * PACKET // 256
+            model.loss()
+            return await self._give(now, inflight, resent=1, udp_length=udp_length)
+        units = (rng.randrange(weather.packets) * PACKET + size) // 256
         rtt = settings.nscc_base_rtt + round(settings.nscc_target * rng.uniform(*weather.delay))
         marked = rng.random() < weather.marks
         self.received += units
@@ -104,6 +104,7 @@ def tune(bench, link_gbps, base_rtt_ns, trimming):
     own = {"link_gbps": link_gbps, "base_rtt_ns": base_rtt_ns, "trimming": trimming}
     tuning = Tuning(bench.config, DriverSettings("02:00:00:00:00:01", "10.0.0.1", **own), 250)
     values = {r.name.lower(): v for r, v in tuning.registers().items() if "NSCC" in r.name}
+    values["nscc_qa_bytes"] &= -256  # The block ignores the low bits, which would decide a tie.
     bench.set(**{f"settings_{name}": value for name, value in values.items()})
     return Settings(**values)
 

@@ -9,6 +9,7 @@ from openrdma_sim.testbench.bench import Bench
 from .common import small
 
 PACKET, TRIMMED = 4200, 1000
+SIZES = (96, TRIMMED, PACKET)
 TRIM = {"trimmed": 1, "udp_length": TRIMMED - NOMINAL_OVERHEAD}
 RESEND = {"resent": 1}
 
@@ -17,13 +18,13 @@ def test_nscc_steps(run_bench):
     run_bench("nscc", small())
 
 
-async def window_after(dut, cwnd, *samples):
+async def window_after(dut, cwnd, *samples, min_cwnd=PACKET):
     """Gives one QP these samples back to back, while time stands still.
 
     Returns its window, and how often the scheduler was told that it had opened.
     """
     bench = await Bench.start(dut)
-    settings = {"base_rtt": 80, "target": 60, "min_cwnd": PACKET, "max_cwnd": 1 << 20}
+    settings = {"base_rtt": 80, "target": 60, "min_cwnd": min_cwnd, "max_cwnd": 1 << 20}
     settings |= {"fi_scale": 64, "adjust_bytes": 1 << 19, "qa_threshold": 240}
     bench.set(**{f"settings_nscc_{name}": value for name, value in settings.items()})
     await bench.write_table(tables.QP, 0, nscc=1)
@@ -40,7 +41,15 @@ async def window_after(dut, cwnd, *samples):
 
 @cocotb.test()
 async def each_trim_takes_its_nominal_size(dut):
-    assert await window_after(dut, 50_000, TRIM, TRIM, TRIM) == (50_000 - 3 * TRIMMED, 0)
+    trims = [{"trimmed": 1, "udp_length": size - NOMINAL_OVERHEAD} for size in SIZES]
+    assert await window_after(dut, 50_000, *trims) == (50_000 - sum(SIZES), 0)
+
+
+@cocotb.test()
+async def each_loss_takes_a_full_packet_whatever_its_size(dut):
+    """With an MTU of 1,024 bytes."""
+    resends = [{"resent": 1, "udp_length": size - NOMINAL_OVERHEAD} for size in (96, TRIMMED)]
+    assert await window_after(dut, 50_000, *resends, min_cwnd=1112) == (50_000 - 2 * 1112, 0)
 
 
 @cocotb.test()

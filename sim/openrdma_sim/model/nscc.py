@@ -6,6 +6,8 @@ NEAR_ZERO_DELAY = 8
 """About 1 us."""
 AVERAGE_WEIGHT = 0.0125
 MAX_MD_JUMP = 0.5
+MAX_UNRESENT_TRIMS = 127
+"""Further trims are not remembered, so their resends shrink the window a second time."""
 
 
 class Nscc:
@@ -22,6 +24,7 @@ class Nscc:
         self._period_bytes = 0
         self._period_nacked = False
         self._bytes_to_ignore = 0
+        self._unresent_trims = 0
 
     def sack(
         self, now: int, delivered: int, rtt: int, marked: bool, inflight: int, penalty: int = 0
@@ -45,13 +48,21 @@ class Nscc:
     def nack(self, now: int, size: int, inflight: int) -> None:
         """A packet was trimmed."""
         self._period_nacked = True
+        self._unresent_trims = min(self._unresent_trims + 1, MAX_UNRESENT_TRIMS)
         if self._bytes_to_ignore > 0:
             self._bytes_to_ignore -= min(size, self._bytes_to_ignore)
         elif not self._quick_adapt(now, 0, inflight):
-            self.loss(size)
+            self._resize(self.cwnd - size)
 
-    def loss(self, size: int) -> None:
-        self._resize(self.cwnd - size)
+    def loss(self) -> None:
+        """Software has found a packet lost. A trim that told of it first has paid already.
+
+        NSCC takes off the lost packet's size. This NIC takes off a full packet whatever was lost.
+        """
+        if self._unresent_trims:
+            self._unresent_trims -= 1
+        else:
+            self._resize(self.cwnd - self.settings.nscc_min_cwnd)
 
     def _resize(self, cwnd: float) -> None:
         self.cwnd = max(self.settings.nscc_min_cwnd, min(cwnd, self.settings.nscc_max_cwnd))
@@ -77,7 +88,8 @@ class Nscc:
         rested = self._decreased_at is None or now - self._decreased_at >= settings.nscc_base_rtt
         if rested and average > settings.nscc_target:
             excess = (average - settings.nscc_target) / average
-            self._resize(self.cwnd * max(1 - settings.nscc_gamma / 256 * excess, MAX_MD_JUMP))
+            # The floor comes after the adjustment that this sample may also bring.
+            self.cwnd *= max(1 - settings.nscc_gamma / 256 * excess, MAX_MD_JUMP)
             self._decreased_at = now
 
     def _adjust(self, now: int, delivered: int) -> None:

@@ -53,9 +53,13 @@ class Qp:
         head = self.segmenter.head
         return head is not None and self.sending and self.requester.may_send(head)
 
+    def takes(self, command: Descriptor) -> bool:
+        """Whether a command is for this life, and this life can send."""
+        return self.sending and command.generation == self.attrs.generation
+
     def wants(self, command: Descriptor) -> bool:
         """Whether a probe or a resend is still to be sent."""
-        if not self.sending or command.generation != self.attrs.generation:
+        if not self.takes(command):
             return False
         board = self.requester.scoreboard
         return command.kind == PacketKind.PROBE or board.needs(command.psn, bool(command.force))

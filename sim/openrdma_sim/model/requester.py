@@ -64,7 +64,6 @@ class Requester:
         self.rcvd_units = 0
         self._flags: deque[int] = deque()
         """The PSNs of flags that wait for a transport ACK."""
-        self._nacked: set[int] = set()
 
     @property
     def inflight(self) -> int:
@@ -105,11 +104,13 @@ class Requester:
         board.sent = max(board.sent, unwrap(packet.psn, board.sent))
 
     def resend(self, resend: Descriptor) -> None:
-        """Software found a loss, unless a NACK has told of it already or only an ACK was lost."""
-        psn = self.scoreboard.unwrap(resend.psn)
-        if self.attrs.nscc and psn not in self._nacked and not resend.force:
-            self.nscc.loss(nominal_size(resend, mtu_bytes(self.attrs)))
-        self._nacked.discard(psn)
+        """Software asks for a resend. That is a loss even if a SACK's bitmap then cancels it.
+
+        A forced one is for a lost ACK, and a flag is too small to be charged as a full packet.
+        """
+        lost = self.scoreboard.unwrap(resend.psn) > self.scoreboard.cack and not resend.force
+        if self.attrs.nscc and lost and resend.kind == PacketKind.PUT:
+            self.nscc.loss()
 
     def feedback(self, packet: Packet, now: int) -> Outcome:
         if packet.aeth:
@@ -133,8 +134,6 @@ class Requester:
             self.completed += messages
         while self._flags and self._flags[0] <= psn:
             self._flags.popleft()
-        if self._nacked:
-            self._nacked = {nacked for nacked in self._nacked if nacked > psn}
         return Outcome("rx_acks")
 
     def _sack(self, seth: Seth, cc: CcState, rtx: bool, now: int) -> Outcome:
@@ -181,7 +180,6 @@ class Requester:
             return Outcome()
         if reason == NackReason.UNEXP_EVENT:
             return Outcome("rx_nacks", cause=Cause.REMOTE_OPERATION)
-        self._nacked.add(psn)
         if self.attrs.nscc and reason in (NackReason.TRIMMED, NackReason.TRIMMED_LASTHOP):
             self.nscc.nack(now, size, self.inflight)
         event = Event(EventKind.NACK, neth.nack_psn, reason, 0, neth.entropy, neth.tx_timestamp)

@@ -111,10 +111,11 @@ class Sender:
             fits = command.value <= node.config.mtu
             if fits and (reads := payload_reads(node.tables, command, qp.attrs)):
                 return self._fetch(Job(qp, None, command), reads)
-        elif qp.wants(command):
+        elif qp.takes(command):
             if command.is_write:
                 qp.requester.resend(command)
-            return self._request(qp, command, ar=True)
+            if qp.wants(command):
+                return self._request(qp, command, ar=True)
         node.counters["commands_cancelled"] += 1
 
     def _pace(self, packet: Descriptor, ar: bool) -> None:
