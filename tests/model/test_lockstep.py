@@ -6,7 +6,6 @@ import pytest
 
 from openrdma.abi import token
 from openrdma.abi.records import EVENT, PACKET, AxiId
-from openrdma.abi.registers import COUNTERS
 from openrdma.abi.token import STATUS_LINE
 from openrdma_sim.checks.lockstep import LockStep, Mismatch, Unsupported
 from openrdma_sim.model import ModelBackend
@@ -166,13 +165,11 @@ def test_resend_of_a_packet_acknowledged_long_ago():
         rig.run(5)
 
 
-@pytest.mark.covers("lock-step")
-@pytest.mark.parametrize("name", sorted(COUNTERS.keys() - {"rx_overruns", "events_dropped"}))
-def test_a_counter_that_is_one_too_high(name):
-    rig = exercise(partial(LockStep, ModelBackend), finish=False)
-    rig.backend.inner.nics[0].node.counters[name] += 1
-    with pytest.raises(Mismatch, match="counter"):
-        rig.backend.finish()
+def test_a_new_field_of_a_record_is_compared_without_being_listed(monkeypatch):
+    decode = STATUS_LINE.decode
+    monkeypatch.setattr(STATUS_LINE, "decode", lambda raw: decode(raw) | {"depth": 1})
+    with pytest.raises(Mismatch, match=r"status\.depth"):
+        exercise(partial(LockStep, ModelBackend))
 
 
 @pytest.mark.covers("lock-step")

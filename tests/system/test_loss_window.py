@@ -50,6 +50,7 @@ def losses(request, network, backend):
     return Losses(network(backend if request.param == "rtl" else "model", nodes=1))
 
 
+@pytest.mark.covers("congestion")
 def test_a_lost_put_of_any_size_costs_a_full_packet_and_a_lost_flag_nothing(losses):
     assert [losses.resend(n) for n in range(FLAG + 1)] == [losses.full_packet] * FLAG + [0]
     assert losses.resend(0, force=1) == 0

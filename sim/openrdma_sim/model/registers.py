@@ -1,6 +1,5 @@
 """The control port: which accesses are legal, and what each write asks for."""
 
-from collections import Counter
 from dataclasses import dataclass
 
 from openrdma.abi import VERSION
@@ -10,6 +9,7 @@ from openrdma.abi.layout import Layout
 from openrdma.abi.registers import Register
 from openrdma.abi.tables import TABLES, table_sizes
 
+from .counters import Counters
 from .serial import MASK_32
 from .tables import Fields
 
@@ -52,8 +52,10 @@ class RegisterFile:
 
     def __init__(self, config: NicConfig) -> None:
         capacities = {name: int(getattr(config, name)) for name in abi.CAPACITIES}
-        self.settings = Settings(id=abi.IDENTITY, abi_version=VERSION, ready=1, **capacities)
-        self.counters: Counter[str] = Counter()
+        read_only = {"id": abi.IDENTITY, "abi_version": VERSION, "ready": 1, "port_up": 0}
+        self.settings = Settings(**read_only, **capacities)
+        self._read_only = {*read_only, *capacities}
+        self.counters = Counters()
         self._sizes = table_sizes(config)
 
     @staticmethod
@@ -69,7 +71,10 @@ class RegisterFile:
             return self.counters[_COUNTER_NAMES[register]] & MASK_32
         if register.access == "wo":
             return 0
-        return getattr(self.settings, register.name.lower()) >> shift & MASK_32
+        name = register.name.lower()
+        if register.access == "ro" and name not in self._read_only:
+            raise NotImplementedError(f"the model has no value for the register {register.name}")
+        return getattr(self.settings, name) >> shift & MASK_32
 
     def write(self, offset: int, value: int) -> TableWrite | Command | Register:
         register, shift = self.find(offset)

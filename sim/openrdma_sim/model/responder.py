@@ -1,6 +1,5 @@
 """The responder's accept stage. Its answers depend only on the order in which requests arrive."""
 
-from collections import Counter
 from dataclasses import dataclass, field
 
 from openrdma.abi.causes import Cause
@@ -32,7 +31,7 @@ class Response:
     work: list[Work] = field(default_factory=list)
     cause: Cause = Cause.NONE
 
-    def count(self, packet: Packet, counters: Counter[str]) -> None:
+    def count(self, packet: Packet, counters: dict[str, int]) -> None:
         if self.counter:
             counters[self.counter] += 1
         if self.counter == "rx_packets" and (packet.ce or self.cause):

@@ -83,6 +83,8 @@ class Life:
         self.payload: deque[Owed[Write]] = deque()
         self.flags: deque[Owed[Write | Completion]] = deque()
         self.reports: deque[Owed[Report]] = deque()
+        self.unwritten_reports = 0
+        """Those in `reports`, and those that a full ring has dropped."""
         self.unsent: deque[Send] = deque()
         self.commands: list[Send] = []
         self.half_seen: list[Send] = []

@@ -21,6 +21,8 @@ _DEFINED = {
 }
 STATUS_COUNTS = {"consumed": 32, "completed": 32}
 PROGRESS_COUNTS = STATUS_COUNTS | {"sent": 24, "acked": 24, "cack": 24}
+_NOT_EXACT = {*PROGRESS_COUNTS, "error", "cwnd", "time"}
+"""Fields that depend on when a record was written. Any other must equal the model's."""
 
 
 def check_record(shadow: Shadow, address: int, data: bytes) -> None:
@@ -41,7 +43,9 @@ def _check_counts(
     shadow: Shadow, life: Life, what: str, record: dict[str, int], last: dict[str, int]
 ) -> None:
     """Writes are coalesced, so each count lies between the last one written and the model's."""
-    most = life.counts()
+    most, model = life.counts(), life.qp.progress()
+    for name in record.keys() - _NOT_EXACT:
+        same(f"{life} {what}.{name}", model.get(name, "no such field"), record[name])
     for name, bits in PROGRESS_COUNTS.items():
         if name in record:
             last[name] = within(f"{life} {what}.{name}", last[name], most[name], record[name], bits)
@@ -52,7 +56,6 @@ def _check_counts(
 
 def _check_progress(shadow: Shadow, life: Life, record: dict[str, int]) -> None:
     attrs, settings, what = life.qp.attrs, shadow.settings, f"{life} progress"
-    same_fields(what, {"generation": attrs.generation, "published": 1}, record)
     _check_counts(shadow, life, "progress", record, life.progress)
     if not attrs.nscc:
         same(f"{what}.cwnd", life.start_cwnd, record["cwnd"])
@@ -79,6 +82,7 @@ def _check_event(shadow: Shadow, address: int, event: dict[str, int]) -> None:
     same("event address", rings.event_address(), address)
     same("event.sequence", rings.events.produced, event["sequence"])
     if event["kind"] == EventKind.STRAY_TOKEN:
+        shadow.events_written["stray"] += 1
         return _check_stray(shadow, event["psn"])
     life = shadow.lives.get(event["qp"])
     if life is None:
@@ -88,6 +92,7 @@ def _check_event(shadow: Shadow, address: int, event: dict[str, int]) -> None:
     if event["kind"] == EventKind.ERROR:
         _show_error(shadow, life, f"{life} error event", event["code"])
         life.error_event = None
+        shadow.events_written["error"] += 1
     else:
         _check_report(life, event)
 
@@ -110,6 +115,7 @@ def _check_report(life: Life, event: dict[str, int]) -> None:
         if expected.items() <= seen.items():
             for _ in range(passed + 1):
                 life.reports.popleft()
+            life.unwritten_reports -= 1
             return
         only_later_sends |= bool(event["missing"]) and not seen["missing"]
         if not owed.optional:

@@ -8,7 +8,7 @@ from openrdma.abi import tables as abi
 from openrdma.abi.causes import Cause
 from openrdma.abi.config import NicConfig
 from openrdma.abi.records import TAIL_PROBE, PacketKind
-from openrdma.abi.registers import COMMAND_QUEUE, Register
+from openrdma.abi.registers import COMMAND_QUEUE, COUNTERS, Register
 
 from ...model.codec import Packet
 from ...model.context import Descriptor, messages
@@ -40,6 +40,7 @@ class Shadow:
         self.clock = TickClock(board.cycle_ps)
         self.lives: dict[int, Life] = {}
         """By QP index: the latest that has left RESET."""
+        self.all_lives: list[Life] = []
         self.by_peer_qpn: dict[int, list[Life]] = defaultdict(list)
         self.by_status_line: dict[int, Life] = {}
         self.storing: dict[Life, None] = {}
@@ -59,7 +60,15 @@ class Shadow:
         """A token came while its QP was stopping, so either counter may have it."""
         self.ended_at: int | None = None
         """When a QP last went to RESET."""
-        self.counts: Counter[str] = Counter()
+        self.counts = dict.fromkeys(COUNTERS, 0)
+        """What the NIC's counters must read. `counters.INEXACT` has the exceptions."""
+        self.inputs: Counter[tuple[str, int]] = Counter()
+        """By "token", "request", "feedback" or "command", and the QP index that it names."""
+        self.commands = self.feedback_after_stop = 0
+        self.events_written: Counter[str] = Counter()
+        """Of "error" and "stray" events."""
+        self.late_tail_holes = 0
+        """The most HOLES events that a full ring may have dropped without the model making them."""
         self.skips: Counter[tuple[int, int]] = Counter()
         """By profile and EV index: how often the sprayer may yet pass over it."""
 
@@ -121,6 +130,7 @@ class Shadow:
     def _life(self, qp: Qp) -> Life:
         if qp.index not in self.lives or self.lives[qp.index].qp is not qp:
             self.lives[qp.index] = Life(qp, self.tables, lambda: self.now)
+            self.all_lives.append(self.lives[qp.index])
         return self.lives[qp.index]
 
     def _update(self, life: Life) -> None:
@@ -137,6 +147,7 @@ class Shadow:
     def _ring(self, ring: Ring) -> None:
         qp, context = self.node.token_qp(ring), self.tables.contexts[ring.context]
         self.rung.add(ring.context)
+        self.inputs["token", context.qp % self.config.qps] += 1
         if qp is None:
             self.counts["tokens_stray"] += 1
             return self.stray.add(ring.context)
@@ -170,11 +181,12 @@ class Shadow:
 
     def _command(self, command: Descriptor) -> None:
         qp = self.node.qp(command.qp)
-        self.counts["commands"] += 1
+        self.commands += 1
         if command.kind == PacketKind.RAW:
             if reads := payload_reads(self.tables, command, qp.attrs):
                 self.raw_sends.append(Send(self.now, command, None, reads))
         elif qp.alive and (life := self._life(qp)).may_obey(command):
+            self.inputs["command", qp.index] += 1
             life.commands.append(self._send(life, command))
         waiting = sum(len(life.commands) for life in self.lives.values()) + len(self.raw_sends)
         self.commands_overflowed |= waiting > COMMAND_QUEUE
@@ -189,21 +201,24 @@ class Shadow:
             return
         if packet.trimmed:
             self.counts["rx_trimmed"] += 1
+        is_feedback = packet.bth.opcode in FEEDBACK and not packet.trimmed
+        self.inputs["feedback" if is_feedback else "request", packet.bth.dqp % self.config.qps] += 1
         if (qp := self.node.packet_qp(packet)) is None:
             self.counts["rx_bad_qp"] += 1
-        elif packet.bth.opcode in FEEDBACK and not packet.trimmed:
+        elif is_feedback:
             self._feedback(self._life(qp), packet)
         elif packet.bth.opcode in WRITES or not packet.trimmed:
             self._request(self._life(qp), packet)
 
     def _for_host(self, port: int, frame: bytes) -> None:
-        self.counts["for_host"] += 1
+        self.counts["rx_raw_dropped"] += 1  # Until the NIC stores it.
         if (ring := self.node.rings.raw).size:
             full = ring.room <= len(self.raw_frames)
             self.raw_frames.append(Owed(self.now, (port, frame), full))
 
     def _feedback(self, life: Life, packet: Packet) -> None:
         requester, seth = life.qp.requester, packet.seth
+        self.feedback_after_stop += not life.qp.sending
         life.remember_scoreboard()
         outcome = requester.feedback(packet, self.clock.ticks(self.now))
         life.widen_gate()
@@ -219,6 +234,9 @@ class Shadow:
         tail = requester.scoreboard.sent if is_tail else None
         for event in outcome.events:
             life.reports.append(Owed(self.now, Report(event, tail), self.events_may_be_dropped()))
+        life.unwritten_reports += len(outcome.events)
+        if is_tail and outcome.events and life.reports[-1].optional:
+            self.late_tail_holes += abi.MPR_PACKETS * life.qp.attrs.mpr // abi.WINDOW_WORD + 1
 
     def events_may_be_dropped(self) -> bool:
         """Counts a slot for every event that is owed or that may come unannounced."""

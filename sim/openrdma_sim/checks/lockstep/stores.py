@@ -110,7 +110,7 @@ class Stores:
             raise Mismatch("payload write", "a full raw ring", f"{len(data)} bytes at {address:#x}")
         place, trailer = self.rings.raw_frame(*frames.popleft().item)
         same_bytes("raw frame", place.data, data)
-        self.shadow.counts["raw_stored"] += 1
+        self.shadow.counts["rx_raw_dropped"] -= 1
         return partial(self._owe_trailer, trailer)
 
     def _owe_trailer(self, trailer: Flag, error: bool) -> None:

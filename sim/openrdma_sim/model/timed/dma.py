@@ -1,11 +1,12 @@
 """The DMA port: its read and write data buses, and who waits for each response."""
 
-from collections import Counter, deque
+from collections import deque
 from collections.abc import Callable
 
 from openrdma.abi.records import AxiId
 
 from ...ports import NicOutputs
+from ..counters import Counters
 from ..translation import beats
 from .timing import RESPONSE_CYCLES, Agenda, Bus
 
@@ -20,10 +21,11 @@ class Dma:
         outputs: NicOutputs,
         beat_bytes: int,
         make_bus: Callable[[], Bus],
-        counters: Counter[str],
+        counters: Counters,
     ) -> None:
         self.agenda, self.outputs = agenda, outputs
         self.beat_bytes, self.counters = beat_bytes, counters
+        counters.keep("dma_errors")
         self._r, self._w = make_bus(), make_bus()
         self._reads: deque[tuple[int, int, ReadDone]] = deque()
         self._writes: dict[int, deque[WriteDone]] = {axi_id: deque() for axi_id in AxiId}

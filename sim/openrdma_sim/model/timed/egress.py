@@ -49,6 +49,8 @@ class Egress:
     ) -> None:
         self.node, self.board, self.outputs, self.reporter = node, board, outputs, reporter
         self.agenda, self.bus, self.on_sent = reporter.agenda, bus, on_sent
+        node.counters.keep("tx_packets", "tx_resent", "tx_probes", "tx_raw", "tx_no_port")
+        node.counters.keep("tx_sacks", "tx_acks", "tx_naks", "tx_nacks")
         self.sprayer = Sprayer(node.config, node.tables)
         self.macs = [Mac(board) for _ in range(node.config.ports)]
         self.replies: deque[Job] = deque()

@@ -23,6 +23,11 @@ class Receiver:
     def __init__(self, node: Node, reporter: Reporter, sender: Sender, turns: Bus) -> None:
         self.node, self.counters, self.reporter, self.sender = node, node.counters, reporter, sender
         self.dma, self.egress = reporter.dma, sender.egress
+        keep = self.counters.keep
+        keep("rx_frames", "rx_overruns", "rx_raw_dropped", *(drop.value for drop in Drop))
+        keep("rx_bad_qp", "rx_trimmed", "rx_packets", "rx_duplicates", "rx_out_of_window")
+        keep("rx_marked", "rx_refused", "flags")
+        keep("rx_sacks", "rx_acks", "rx_nacks", "rx_stale_feedback", "ev_skips")
         self.commit = Commit(self)
         self.turns = turns
         """Frames take it one at a time."""
@@ -59,6 +64,9 @@ class Receiver:
             self._request(qp, packet)
 
     def _feedback(self, qp: Qp, packet: Packet) -> None:
+        if not qp.sending:
+            self.counters["rx_stale_feedback"] += 1
+            return
         outcome = qp.requester.feedback(packet, self.reporter.ticks())
         self.counters[outcome.counter] += 1
         if outcome.skip is not None:

@@ -30,6 +30,7 @@ class Reporter:
 
     def __init__(self, node: Node, agenda: Agenda, dma: Dma, ticks: Callable[[], int]) -> None:
         self.node, self.agenda, self.dma, self.ticks = node, agenda, dma, ticks
+        node.counters.keep("events", "events_dropped", "qp_errors")
         self.issued = self.landed = 0
         self._copies: dict[int, tuple[_Copy, _Copy]] = {}
         self._stray_until = 0

@@ -38,6 +38,8 @@ class Sender:
     ) -> None:
         self.node, self.reporter, self.agenda = node, reporter, reporter.agenda
         self.cycle_ps = board.cycle_ps
+        node.counters.keep("tokens", "tokens_refused", "tokens_stray")
+        node.counters.keep("commands_cancelled", "commands_dropped")
         self.egress = Egress(node, board, outputs, reporter, bus, self._sent)
         self.scheduled = self.finished = 0
         self._ready: dict[Qp, None] = {}
