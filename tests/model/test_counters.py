@@ -84,13 +84,13 @@ def lose_the_link(rig):
     rig.a.nic.set_port_up(rig.now, 1)
 
 
-def fail_a_write(rig):
+def fail_a_write_and_a_token(rig):
     rig.b.bad_addresses.add(bus_address(VA))
     for _ in range(3):
         rig.a.ring(token.put(0, 0, 8))
         rig.run(5)
     rig.run(10)
-    rig.a.ring(token.put(0, 0, 8))
+    rig.a.ring(0)
     rig.run(1)
 
 
@@ -109,7 +109,7 @@ def test_every_counter_moves_on_the_model_and_lock_step_agrees():
     rig = Rig(LOCKED)
     for step in (lose_and_repair, receive_wrong_frames, overfill_the_rings, lose_the_link):
         step(rig)
-    fail_a_write(rig)
+    fail_a_write_and_a_token(rig)
     hosts = rig.hosts + overrun().hosts
     assert [name for name in reg.COUNTERS if not any(host.count(name) for host in hosts)] == []
     rig.backend.finish()
