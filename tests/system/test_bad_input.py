@@ -191,3 +191,15 @@ def test_a_failed_qp_is_used_again_without_resetting_the_nic(network):
     cluster.run(post(flow.near, flow.context.doorbell, [token.put_signal(0, 0, SIZE)]))
     assert flow.target.read() == flow.data and flow.flags.word(0) == 1
     assert flow.near.qp.cause == flow.far.qp.cause == Cause.NONE
+
+
+@pytest.mark.parametrize("nics", ["native", "model"])
+def test_a_stopped_qp_counts_tokens_as_refused_only_from_a_bad_one_on(network, nics):
+    flow = Flow(network(nics), 100)
+    flow.near.qp.stop()
+    flow.cluster.run_for(20)
+    good, node = token.put(0, 0, 8), flow.near.node
+    for word in good, good, 0, good:
+        node.gpu.store(flow.context.doorbell, word.to_bytes(8, "little"))
+        flow.cluster.run_for(2)
+    assert (counter(node, "tokens"), counter(node, "tokens_refused")) == (2, 2)

@@ -29,6 +29,8 @@ class Qp:
         self.requester = Requester(self.attrs, start, settings)
         self.responder = Responder(self.attrs, start, settings, tables)
         self.error = Cause.NONE
+        self.refusal = Cause.NONE
+        """Why a token was refused, which shuts the queue. No other error does."""
         self.replaced = False
         """A later life has the table entry."""
         self.stores_cancelled = self.acks_cancelled = False

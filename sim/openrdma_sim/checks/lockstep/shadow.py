@@ -153,7 +153,7 @@ class Shadow:
             return self.stray.add(ring.context)
         life = self._life(qp)
         self.raced |= life.may_not_know
-        if life.shown or life.token_refused:
+        if life.token_refused or life.shown == Cause.QUEUE_OVERFLOW:
             self.counts["tokens_refused"] += 1
             return
         if life.waiting_tokens >= 1 << qp.attrs.queue_bits:
@@ -163,9 +163,11 @@ class Shadow:
             life.token_refused = True
             return life.doom(cause)
         self.counts["tokens"] += 1
+        life.waiting_tokens += 1
+        if life.shown:
+            return
         # The whole token is cut up now; the send gate is checked as each packet shows.
         qp.segmenter.tokens.append(messages(ring, context))
-        life.waiting_tokens += 1
         while qp.segmenter.tokens:
             consumed, send = qp.segmenter.consumed, self._send(life, qp.segmenter.take())
             send.consumed, send.ends_token = consumed, not qp.segmenter.tokens

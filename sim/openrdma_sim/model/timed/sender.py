@@ -57,7 +57,8 @@ class Sender:
         if qp is None:
             node.counters["tokens_stray"] += 1
             self.reporter.stray(ring.context)
-        elif cause := qp.error or qp.refuses(ring, context):
+        elif cause := qp.refusal or qp.refuses(ring, context):
+            qp.refusal = cause
             node.counters["tokens_refused"] += 1
             self.reporter.stop(qp, cause)
         else:
