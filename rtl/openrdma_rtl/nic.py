@@ -107,6 +107,8 @@ class Nic(wiring.Component):
         pulses = [block.counts for block in blocks if "counts" in block.signature.members]
         for name in registers.COUNTERS:
             own = [counts[name] for counts in pulses if name in counts.shape().members]
+            if not own:
+                raise ValueError(f"no block has the counter {name} among its `counts`")
             m.d.sync += b.registers.increments[name].eq(sum(own[1:], own[0]))
         link(m, b.registers.table_writes, b.table_writer.i)
         m.d.comb += [
