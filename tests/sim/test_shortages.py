@@ -79,6 +79,13 @@ def test_a_waveform_that_the_simulator_left_short_is_an_error(tmp_path, room, sa
     assert raised.value.filename == str(waves) and not waves.exists()
 
 
+@pytest.mark.slow
+def test_the_native_simulator_does_not_abort_on_a_full_disk(tmp_path):
+    (waves := tmp_path / "waves.fst").symlink_to("/dev/full")
+    command = (*SIM, "--backend", "native", "--waves", "--out", tmp_path)
+    assert error(*command) == f"error: {waves}: {FULL}"
+
+
 def test_a_soak_leaves_no_half_line_and_goes_on_once_there_is_room(tmp_path):
     log = tmp_path / "soak.jsonl"
     cli(*SOAK, "--log", log, "--seeds", 1)

@@ -3,6 +3,7 @@
 import ctypes
 import os
 import uuid
+from functools import partial
 from importlib.resources import files
 from pathlib import Path
 
@@ -14,6 +15,7 @@ from openrdma_flow.design import NIC, Design
 from ..ports import WIRE_OVERHEAD, Board
 from . import messages
 from .probes import probed
+from .rehearsal import can_complete
 from .simulator import SimulatorBackend
 
 COVERAGE_VARIABLE = "OPENRDMA_COVERAGE"
@@ -54,24 +56,28 @@ class NativeBackend(SimulatorBackend):
             board.link_gbps,
             board.stall,
         )
-        self._answer, self._traced = ctypes.c_void_p(), waves is not None
+        self._answer, self._waves = ctypes.c_void_p(), waves and waves.absolute()
         self._cluster = self._library.openrdma_open(settings, waves and os.fsencode(waves))
         _need_memory(self._cluster is not None)
 
     def _exchange(self, batch: bytes, cycles: int) -> bytes:
-        if self._traced:
+        if self._waves:
             self._library.openrdma_window(self._cluster, self._window.start, self._window.end)
         size = self._library.openrdma_run(self._cluster, batch, len(batch), cycles, self._answer)
         _need_memory(size >= 0)
         return ctypes.string_at(self._answer, size) if size else b""
 
     def _stop(self) -> None:
+        close = partial(self._library.openrdma_close, self._cluster)
+        if self._waves and not can_complete(self._waves, lambda: close(None)):
+            # The file then has no header, and the recording reports why.
+            return
         file = None
         if self._coverage:
             folder = coverage_folder(Path(self._coverage))
             folder.mkdir(parents=True, exist_ok=True)
             file = os.fsencode(folder / f"{uuid.uuid4().hex}.dat")
-        _need_memory(self._library.openrdma_close(self._cluster, file))
+        _need_memory(close(file))
         if self._coverage:
             shortage.require_room(folder)
 
