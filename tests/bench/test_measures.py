@@ -98,6 +98,7 @@ def test_each_way_to_submit_pays_its_own_costs():
     assert proxy - token == pytest.approx(submission.PROXY_POST_NS + 500)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("signalled", [False, True])
 def test_small_packets_of_many_qps_do_not_outrun_the_responder(signalled):
     load = Load(8, puts=8 if signalled else 64, qps=256, signalled=signalled)

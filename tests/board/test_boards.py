@@ -60,7 +60,7 @@ def properties(calls):
 
 
 @pytest.mark.parametrize("ports", PORTS)
-@pytest.mark.parametrize("board", boards())
+@pytest.mark.parametrize("board", ["u280", *slow(*sorted(boards().keys() - {"u280"}))])
 def test_the_build_runs_and_its_constraints_fit_the_design(tmp_path, board, ports):
     folder = Folder(tmp_path, board, ports)
     calls, error = folder.build()

@@ -23,6 +23,7 @@ def resent(cluster):
     return [node.driver.counters()["tx_resent"] for node in cluster.nodes]
 
 
+@pytest.mark.slow
 def test_cpp_threads_drive_two_rtl_nics_over_a_lossy_fabric(capfd):
     attributes = QpAttributes(queue_depth=4, **NEAR_WRAP)
     with Cluster("native", fabric=FabricSettings(**LOSSY)) as cluster:
@@ -65,6 +66,7 @@ def test_the_ping_pong_kernel_runs_on_the_rtl():
     assert all("20 round trips" in line for line in lines)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("backend", "nodes"), [("native", 2), ("model", 3)])
 def test_the_dispatch_kernel_brings_each_token_to_its_experts(backend, nodes):
     dispatch = EXAMPLES["moe_dispatch"]

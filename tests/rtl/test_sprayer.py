@@ -9,6 +9,7 @@ import pytest
 from openrdma.abi import tables
 from openrdma_sim.model import sprayer as model
 from openrdma_sim.testbench.bench import Bench
+from tests.common import slow
 
 from .common import small, under_stalls
 
@@ -17,7 +18,7 @@ PATHS = [(0, 0, 15), (0, 0, 15), (1, 1, 0), (3, 0, 2)]
 
 
 @pytest.mark.covers("spraying")
-@pytest.mark.parametrize("ports", [1, 3])
+@pytest.mark.parametrize("ports", [*slow(1), 3])
 def test_sprayer(run_bench, ports):
     run_bench("sprayer", small(ports=ports))
 

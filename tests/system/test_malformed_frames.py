@@ -103,6 +103,7 @@ def play_mutations(target, make, places):
     target.check_health()
 
 
+@pytest.mark.slow
 @pytest.mark.covers("changed-headers")
 @pytest.mark.parametrize("wrapping", WRAPPINGS)
 def test_every_byte_of_the_envelope_is_mutated(network, wrapping):

@@ -157,6 +157,7 @@ def test_a_sack_may_have_any_base_and_never_undoes_a_mark(network):
     assert [packet.bth.psn for packet in peer.tap.resent] == [FIRST_PSN + 36 + 40]
 
 
+@pytest.mark.slow
 @pytest.mark.covers("recovery")
 def test_heavy_loss_on_many_qps_brings_no_storm_of_retries(network):
     """The QPs' commands queue for longer than their timeouts, and none may be asked for twice."""

@@ -115,6 +115,7 @@ def test_overlapping_ordered_puts_end_as_the_last_one_wrote_them(play):
     assert flow["lost"] and flow["delivered_bytes"] == flow["bytes"]
 
 
+@pytest.mark.slow
 @pytest.mark.covers("cpu-per-loss")
 def test_a_flow_resumes_after_its_cpu_has_paused(play):
     found = play("cpu-pause")

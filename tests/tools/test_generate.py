@@ -72,6 +72,7 @@ def test_a_block_comes_with_its_ports_and_an_example_that_lints(tmp_path):
     verilate.lint(tmp_path / "user.v", "user")
 
 
+@pytest.mark.slow
 def test_fusesoc_finds_the_generated_core(tmp_path):
     tools = Path(sys.executable).parent
     command = [tools / "fusesoc", "--cores-root", REPOSITORY, "run", "--setup", "--target", "lint"]

@@ -49,6 +49,7 @@ def total(found, key):
     return sum(flow[key] for flow in found["flows"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", SMALL)
 def test_on_the_rtl_under_loss(name):
     found = play(name, f"{SMALL[name]} fabric.nodes=3 fabric.loss=0.03", "native", lockstep=True)
