@@ -55,3 +55,10 @@ def test_the_slice_hits_every_coverage_point_and_is_mostly_in_lock_step(outcome_
     hit = {point for outcome in outcomes for point in outcome.tally.points}
     assert [point for point in ALL_POINTS if point not in hit] == []
     assert sum(outcome.job.lockstep for outcome in outcomes) > len(SLICE) // 2
+
+
+@pytest.mark.slow
+def test_lock_step_pairs_a_resend_with_its_own_record_after_a_port_was_down():
+    """Two resends of a PSN find no port. The third leaves, when a fourth is already asked for."""
+    outcome = run(Job(64, us=60))
+    assert outcome.error is None and outcome.job.lockstep

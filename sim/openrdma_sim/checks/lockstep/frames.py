@@ -19,7 +19,7 @@ from .history import PIPELINE_PS, Owed
 from .life import Life, Send
 from .mismatch import Mismatch, same, same_bytes, same_frame, within
 from .reads import Reads
-from .sends import claim, claim_probe, pair
+from .sends import claim, claim_probe, logged_as, pair
 from .shadow import Shadow
 from .walk import Walk
 
@@ -104,8 +104,10 @@ class Frames:
             entropy = ev_entry(self.shadow.tables, seen.paths[0], ev).entropy
             return packet.ev in (entropy, entropy & MASK_16)
 
-        send = claim(self.shadow, life, packet.bth.psn, packet.bth.rtx, "frame", took)
-        what = f"{life} PSN {packet.bth.psn}"
+        psn, resent = packet.bth.psn, packet.bth.rtx
+        send = logged_as(life, psn, resent, packet.timestamp, took)
+        send = send or claim(self.shadow, life, psn, resent, "frame", took)
+        what = f"{life} PSN {psn}"
         evs = self._check_request(what, seen, send)
         send.frame = evs, packet.timestamp
         pair(life, send)

@@ -22,6 +22,16 @@ def claim(shadow: Shadow, life: Life, psn: int, resent: int, side: str, took: To
     return _claim_resend(life, psn, took) if resent else _claim_first_send(shadow, life, psn)
 
 
+def logged_as(life: Life, psn: int, resent: int, timestamp: int, took: TookEv) -> Send | None:
+    """The write whose log record has this frame's time and path. That frame did find a port."""
+    for send in life.half_seen:
+        log = send.log
+        alike = log and (log.psn, log.resent, log.time & 0xFFFF) == (psn, resent, timestamp)
+        if log and alike and took(log.ev):
+            return send
+    return None
+
+
 def _lost(shadow: Shadow, life: Life, send: Send, side: str) -> bool:
     """Whether a frame is that of a later resend, as this one found no port."""
     if side != "frame" or not shadow.send_found_no_port(life, send):
