@@ -9,8 +9,10 @@ from openrdma.abi.config import NicConfig
 from openrdma_flow.design import NIC, Design
 from openrdma_sim.cluster import Cluster
 from openrdma_sim.views.waves import names, signals
+from openrdma_sim.views.waves.fst import Fst, WavesError
 from openrdma_sim.world.kernel import NS
 from openrdma_sim.world.watchdog import NoProgress
+from tests.common import ROOT
 
 from .helpers import cli
 
@@ -108,3 +110,13 @@ def test_a_qp_that_stops_is_the_time_to_look():
         a.gpu.launch(lambda thread: thread.post(near.queue, doorbell, token.put(99, 0, 1)))
         cluster.run_for(20)
         assert posted < cluster.failed_at < posted + 1000 * NS
+
+
+def test_a_waveform_that_is_cut_anywhere_is_refused(tmp_path):
+    (stored,) = (ROOT / "tests/release/v1/stored").rglob("*.fst")
+    whole, cut = stored.read_bytes(), tmp_path / "waves.fst"
+    assert Fst(stored, 4000, 1).nics()
+    for size in range(0, len(whole), 9973):
+        cut.write_bytes(whole[:size])
+        with pytest.raises(WavesError, match="not a complete FST file"):
+            Fst(cut, 4000, 1)

@@ -1,6 +1,7 @@
 """Reads signals, and the beats of streams, from an FST file. Times are picoseconds."""
 
 import re
+import struct
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterator
@@ -14,7 +15,8 @@ import pywellen
 from openrdma_flow.inputs import InputError
 
 _NIC_RESET = re.compile(r"(.*\bnode(\d+)\.(?:openrdma_)?nic)\.rst")
-_HEADER_BYTES = 330
+_BLOCK = struct.Struct(">xQ")
+"""A block starts with its kind, and the length of all that follows that byte."""
 
 
 class WavesError(InputError):
@@ -30,18 +32,24 @@ def signal_name(stream: str, field: str) -> str:
     return f"{stream}__payload.{field}"
 
 
-def _has_header(path: Path) -> bool:
-    """A simulator writes it last, and the reader panics at a file that still has zeros there."""
+def _is_whole(path: Path) -> bool:
+    """Whether its blocks end with the file. The reader panics if one is cut, or is still zeros."""
+    size, at = path.stat().st_size, 0
     with path.open("rb") as file:
-        header = file.read(_HEADER_BYTES)
-    return len(header) == _HEADER_BYTES and any(header)
+        while at + _BLOCK.size <= size:
+            file.seek(at)
+            (length,) = _BLOCK.unpack(file.read(_BLOCK.size))
+            if not length:
+                return False
+            at += 1 + length
+    return at == size > 0
 
 
 class Fst:
     def __init__(self, path: Path, cycle_ps: int, end: int) -> None:
         self.path, self.cycle_ps, self.end = path, cycle_ps, end
         try:
-            if not _has_header(path):
+            if not _is_whole(path):
                 raise RuntimeError
             waveform = pywellen.Waveform(str(path))
         except (RuntimeError, FileNotFoundError):
