@@ -4,6 +4,7 @@ import os
 import sys
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Protocol
 
 import find_libpython
 from cocotb_tools import config
@@ -42,9 +43,16 @@ def command(simulator: Path, waves: Path | None, seed: int) -> list[str]:
     return [str(simulator), *scramble, *trace]
 
 
-def window_setting(start: int, end: int) -> dict[str, str]:
+class Span(Protocol):
+    """The time to trace, in picoseconds."""
+
+    start: int
+    end: int
+
+
+def window_setting(window: Span) -> dict[str, str]:
     """For the simulator's environment, which it reads again at each step."""
-    return {"OPENRDMA_WINDOW": f"{start} {end}"}
+    return {"OPENRDMA_WINDOW": f"{window.start} {window.end}"}
 
 
 def environment(top: str, module: str, results: Path, seed: int) -> dict[str, str]:

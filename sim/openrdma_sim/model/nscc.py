@@ -54,15 +54,15 @@ class Nscc:
         elif not self._quick_adapt(now, 0, inflight):
             self._resize(self.cwnd - size)
 
-    def loss(self) -> None:
+    def loss(self, size: int | None = None) -> None:
         """Software has found a packet lost. A trim that told of it first has paid already.
 
-        NSCC takes off the lost packet's size. This NIC takes off a full packet whatever was lost.
+        NSCC takes off the lost packet's `size`. This NIC gives none, and pays a full packet.
         """
         if self._unresent_trims:
             self._unresent_trims -= 1
         else:
-            self._resize(self.cwnd - self.settings.nscc_min_cwnd)
+            self._resize(self.cwnd - (self.settings.nscc_min_cwnd if size is None else size))
 
     def _resize(self, cwnd: float) -> None:
         self.cwnd = max(self.settings.nscc_min_cwnd, min(cwnd, self.settings.nscc_max_cwnd))

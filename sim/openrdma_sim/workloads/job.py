@@ -2,23 +2,13 @@
 
 import inspect
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
 from random import Random
 
 from openrdma.abi.token import MAX_INDICES
 
-from ..world.gpu import Steps, unit_for
+from ..world.gpu import unit_for
 from .arrays import Channel, Flags, Slots
-from .warp import Warp
-
-Program = Callable[[Warp], Steps]
-
-
-@dataclass(frozen=True)
-class GpuKernel:
-    program: Program
-    warps: int
-    barrier: Flags
+from .warp import GpuKernel, Program
 
 
 class Job:

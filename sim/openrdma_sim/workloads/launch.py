@@ -9,10 +9,10 @@ from ..cluster import Cluster
 from ..cluster.node import Endpoint, Node
 from ..world.gpu import Steps, Thread, WrongResult
 from ..world.kernel import US
-from .job import GpuKernel, Job
+from .job import Job
 from .rank import Rank
 from .transfer import Transfer, gbps
-from .warp import Grid, Warp
+from .warp import GpuKernel, Warp
 
 Connect = Callable[[Node, Node], tuple[Endpoint, Endpoint]]
 
@@ -75,8 +75,7 @@ class Launch:
         }
 
     def _run(self, thread: Thread, rank: Rank, kernel: GpuKernel, index: int) -> Steps:
-        grid = Grid(kernel.program.__name__, self.job.ranks, kernel.warps, kernel.barrier)
-        warp = Warp(grid, index, rank, thread)
+        warp = Warp(self.job, kernel, index, rank, thread)
         self._warps.append(warp)
         try:
             yield from kernel.program(warp)

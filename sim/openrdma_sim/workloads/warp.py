@@ -1,7 +1,8 @@
 """What a kernel can do."""
 
 from collections.abc import Callable, Iterable
-from typing import NamedTuple
+from dataclasses import dataclass
+from typing import Protocol
 
 from openrdma.abi import token
 
@@ -11,36 +12,44 @@ from .arrays import Channel, Flags, Slots
 from .rank import Rank
 from .transfer import Transfer
 
+Program = Callable[["Warp"], Steps]
 
-class Grid(NamedTuple):
-    """The warps that run one kernel: `warps` on each of `ranks`."""
 
-    name: str
-    ranks: int
+@dataclass(frozen=True)
+class GpuKernel:
+    program: Program
     warps: int
     barrier: Flags
+
+
+class Ranks(Protocol):
+    """What a warp needs to know of its job."""
+
+    ranks: int
 
 
 class Warp:
     """Call whatever returns `Steps` with `yield from`. The rest takes no simulated time."""
 
-    def __init__(self, grid: Grid, index: int, own: Rank, thread: Thread) -> None:
+    def __init__(
+        self, job: Ranks, kernel: GpuKernel, index: int, own: Rank, thread: Thread
+    ) -> None:
         self.rank = own.node.index
         self.index = index
-        self.peers = [(self.rank + hop) % grid.ranks for hop in range(1, grid.ranks)]
+        self.peers = [(self.rank + hop) % job.ranks for hop in range(1, job.ranks)]
         """The other ranks, from the next one on, so that not all ranks begin with the same."""
         self.waits_for: str | None = None
-        self._grid, self._own, self._thread = grid, own, thread
+        self._kernel, self._own, self._thread = kernel, own, thread
         self._gpu = own.node.gpu
         self._used: dict[Transfer, None] = {}
         self._syncs = 0
 
     def __str__(self) -> str:
-        return f"rank {self.rank}, warp {self.index} of {self._grid.name}"
+        return f"rank {self.rank}, warp {self.index} of {self._kernel.program.__name__}"
 
     def share(self, count: int) -> range:
         """This warp's part of `range(count)`, among the warps of its kernel."""
-        return range(self.index, count, self._grid.warps)
+        return range(self.index, count, self._kernel.warps)
 
     def read(self, slots: Slots, index: int) -> bytes:
         return self._own.buffers[slots].read(slots.offset(index), slots.size)
@@ -100,10 +109,10 @@ class Warp:
         After it, any warp's signal follows the puts of all of them.
         """
         yield from self._thread.fence()
-        barrier, self._syncs = self._grid.barrier, self._syncs + 1
+        barrier, self._syncs = self._kernel.barrier, self._syncs + 1
         self.add(barrier, 0)
         yield from self._thread.wait_flag(
-            self._own.buffers[barrier], 0, self._syncs * self._grid.warps
+            self._own.buffers[barrier], 0, self._syncs * self._kernel.warps
         )
 
     def quiet(self) -> Steps:

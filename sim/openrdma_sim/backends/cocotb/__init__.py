@@ -34,7 +34,7 @@ class CocotbBackend(SimulatorBackend):
         self._waves = waves
         results = self._log.with_name("results.xml")
         environment = cocotb_sim.environment(_TOP, f"{__name__}.server", results, board.seed)
-        environment |= cocotb_sim.window_setting(self._window.start, self._window.end)
+        environment |= cocotb_sim.window_setting(self._window)
         self._pipe, theirs = Pipe()
         with theirs, self._log.open("w") as log:
             self._child = subprocess.Popen(

@@ -142,7 +142,7 @@ async def serve(dut: Any) -> None:
                 pipe.send_bytes(b"".join(outbox))
                 outbox.clear()
                 batch, cycles, window = pipe.recv()
-                os.environ.update(window_setting(window.start, window.end))
+                os.environ.update(window_setting(window))
                 await cluster.run(batch, cycles)
     finally:
         logging.disable(logging.NOTSET)
