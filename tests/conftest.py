@@ -1,10 +1,12 @@
 import gc
 import os
+import pickle
 import re
 import sys
 from pathlib import Path
 
 import pytest
+from filelock import FileLock
 
 from openrdma_flow.design import Design
 from openrdma_sim.testbench import runner
@@ -27,6 +29,22 @@ def pytest_configure(config):
 def pytest_collection_finish():
     # All that is loaded by now stays, and the collector would walk it again and again.
     gc.freeze()
+
+
+@pytest.fixture(scope="session")
+def once(tmp_path_factory, worker_id):
+    """`once(name, make)` calls `make` in the first of xdist's workers to ask, for all of them."""
+    own = tmp_path_factory.getbasetemp()
+    shared = own if worker_id == "master" else own.parent
+
+    def once(name, make):
+        file = shared / f"{name}.pickle"
+        with FileLock(file.with_suffix(".lock")):
+            if not file.exists():
+                file.write_bytes(pickle.dumps(make()))
+            return pickle.loads(file.read_bytes())
+
+    return once
 
 
 @pytest.fixture

@@ -1,9 +1,6 @@
 """The constrained-random regression on the RTL. `--seeds 1-200 -n auto` spreads more over cores."""
 
-import pickle
-
 import pytest
-from filelock import FileLock
 
 from openrdma_sim.signoff.regression.points import ALL_POINTS
 from openrdma_sim.signoff.regression.seeds import Job, run
@@ -26,20 +23,9 @@ def pytest_generate_tests(metafunc):
         metafunc.parametrize("seed", [pytest.param(it, marks=own) for it, own in marks.items()])
 
 
-@pytest.fixture(scope="session")
-def outcome_of(tmp_path_factory, worker_id):
-    """Runs a seed once in a session, whichever of xdist's workers asks first."""
-    own = tmp_path_factory.getbasetemp()
-    shared = own if worker_id == "master" else own.parent
-
-    def outcome_of(seed):
-        file = shared / f"seed-{seed}.pickle"
-        with FileLock(file.with_suffix(".lock")):
-            if not file.exists():
-                file.write_bytes(pickle.dumps(run(Job(seed))))
-            return pickle.loads(file.read_bytes())
-
-    return outcome_of
+@pytest.fixture
+def outcome_of(once):
+    return lambda seed: once(f"seed-{seed}", lambda: run(Job(seed)))
 
 
 def test_a_seed_of_random_traffic(outcome_of, seed):

@@ -4,8 +4,12 @@ from .helpers import cli
 
 
 @pytest.fixture(scope="session")
-def demo(tmp_path_factory):
+def demo(tmp_path_factory, once):
     """The README's run, in `out` of a folder that has a space in its name."""
-    folder = tmp_path_factory.mktemp("the demo") / "out"
-    cli("sim", "--waves", "--out", folder)
-    return folder
+
+    def run():
+        folder = tmp_path_factory.mktemp("the demo") / "out"
+        cli("sim", "--waves", "--out", folder)
+        return folder
+
+    return once("demo", run)

@@ -39,9 +39,12 @@ gtkwave::/File/Quit
 
 
 @pytest.fixture(scope="module")
-def walk(demo, tmp_path_factory):
-    """Each command's output. GTKWave's is its rows, with their values at the cursor."""
-    home = tmp_path_factory.mktemp("a home")
+def walk(demo, tmp_path_factory, once):
+    return once("walk", lambda: outputs_of_the_commands(demo, tmp_path_factory.mktemp("a home")))
+
+
+def outputs_of_the_commands(demo, home):
+    """GTKWave's is its rows, with their values at the cursor."""
     assert COMMANDS[0] == "uv run openrdma sim --waves"
     shutil.copytree(demo, home / "out")
     (home / "gtkwave").write_text(VIEWER.format(gtkwave=shutil.which("gtkwave")))
