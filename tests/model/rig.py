@@ -136,7 +136,7 @@ class Host:
         attrs = {"state": t.QpState.RTS, "qpn": QPN, "generation": 3, "pd": 1, "p_key": 0xFFFF}
         attrs |= {"mtu": 2, "queue_bits": 6, "mpr": 4, "scoreboard_bits": 4, "max_wimm": 4}
         attrs |= {"mpr_dest": 4, "window_bits": 3, "max_wimm_dest": 4, "stash_bits": 2}
-        attrs |= {"flag_mode": 1, "trim_nack": 1, "status_line": STATUS // 16}
+        attrs |= {"flag_mode": 1, "trim_nack": 1, "flow_control": 1, "status_line": STATUS // 16}
         if qp.get("ordered"):
             attrs |= {"mpr": 1, "mpr_dest": 1, "window_bits": 1}
         self.table(t.QP, INDEX, **attrs | {"log_base": LOG >> 12, "log_bits": 10} | qp)

@@ -104,7 +104,7 @@ FAULTS = {
     "aeth.msn": in_frames(Opcode.ACK, "aeth", "msn", flip),
     "NAK": in_frames(Opcode.ACK, "aeth", "syndrome", lambda _: 0x63),
     "ACK: the model has owed": without(Opcode.ACK),
-    "SACK or NACK: the model has owed": without(Opcode.SACK),
+    "SACK: the model has owed": without(Opcode.SACK),
     "reads": tampered("dma_read", lambda address, size: (address, size + 64)),
     "payload address": in_stores(AxiId.PAYLOAD, lambda address, data: (address + 1, data)),
     "flag at": in_stores(AxiId.FLAG, lambda address, data: (address, flip(data))),

@@ -17,7 +17,8 @@ from tests.model.rig import FLAGS, KEY, QPN, US, VA, Rig
 
 START, MTU = 0xFFFF80, 1024
 COMPARED = [name for name in reg.COUNTERS if name.startswith("rx_") and name != "rx_raw_dropped"]
-COMPARED += ["flags", "ev_skips", "qp_errors", "tx_sacks", "tx_acks", "tx_nacks"]
+COMPARED += ["flags", "ev_skips", "qp_errors", "tx_nacks"]
+"""Not SACKs and ACKs, which may be coalesced. Lock step holds their counters to what was sent."""
 
 
 def wrap(rng, opcode, psn, **rest):

@@ -61,7 +61,10 @@ def test_short_messages_fill_the_window_to_the_byte(network, length):
 
 def test_sacks_walk_the_largest_window_and_are_counted(network):
     peer, arrived = Peer(network(nodes=1), mpr=32), range(63, 4096, 64)
-    peer.send(*(peer.write(n, ar=1) for n in arrived), wait_us=12)
+    for n in arrived:
+        # One at a time, so that no SACK stands for another.
+        peer.send(peer.write(n, ar=1), wait_us=0.5)
+    peer.send()
     sacks = [sack.seth for sack in peer.tap.of(Opcode.SACK)]
     reported = {
         seth.cack_psn + seth.sack_offset + bit - FIRST_PSN

@@ -113,7 +113,9 @@ def test_every_ack_follows_the_flags_that_it_covers(network):
 
     flow.cluster.fabric.hooks.append(note)
     flow.start(message=200).finish()
-    assert len(acks) > counter(flow.far.node, "flags") == 6
+    assert counter(flow.far.node, "flags") == 6 and counter(flow.far.node, "rx_duplicates") >= 12
+    # ACKs may be coalesced, but no more than two flags are ever in flight.
+    assert len({msn // 2 for _, msn, _ in acks} - {0}) >= 3
     assert all(msn == (psn + 1) % PSNS and msn // 2 <= flag for psn, msn, flag in acks)
 
 

@@ -65,6 +65,7 @@ QP = Layout(
     Field("status_line", 60, "Bus address / 16."),
     Field("log_base", 52, "Bus address / 4,096 of the send log, aligned to the log's size."),
     Field("log_bits", 4, "The log has 1 << log_bits records: twice the window or more."),
+    Field("flow_control", 1, "Send the receiver penalty in SACKs. Otherwise it is 0."),
 )
 
 QP_PATH = Layout(

@@ -89,6 +89,8 @@ class QpAttributes:
     start_psn: int | None = None
     start_messages: int = 0
     start_rqmsn: int = 1
+    flow_control: bool = True
+    """Ask the peer to slow down when memory cannot keep up."""
 
     def __post_init__(self) -> None:
         check_power_of_two("mtu", self.mtu, 256, 4096)

@@ -34,7 +34,7 @@ class Terms:
     def qp_fields(self) -> dict[str, int]:
         """For the QP table."""
         own, peer = self.attributes, self.peer
-        switches = ("p_key", "flag_mode", "ordered", "trim_nack", "nscc")
+        switches = ("p_key", "flag_mode", "ordered", "trim_nack", "nscc", "flow_control")
         return {name: getattr(own, name) for name in switches} | {
             "mtu": (self.mtu // 256).bit_length() - 1,
             "mpr": min(own.mpr, peer.mpr),

@@ -8,9 +8,10 @@ from openrdma.abi.tables import MPR_PACKETS
 from .codec import NOMINAL_OVERHEAD, Packet
 from .context import FLAG_BYTES
 from .framer import Body
-from .headers import WRITES, Bth, CcState, NackReason, Neth, Opcode, Reth, Seth
+from .headers import WRITES, Bth, NackReason, Neth, Opcode, Reth
 from .registers import Settings
-from .serial import MASK_16, PSN_MASK, signed
+from .sack import Trigger, sack_body
+from .serial import MASK_16, signed
 from .tables import Entry, Tables, mtu_bytes
 from .translation import Span, writable
 from .window import Arrival, ReorderWindow
@@ -27,9 +28,11 @@ _LAST = (Opcode.WRITE_LAST, Opcode.WRITE_LAST_IMM)
 class Response:
     counter: str = ""
     reply: Body | None = None
-    """A SACK or NACK, which leaves at once."""
+    """A NACK, or a SACK that has been built."""
     work: list[Work] = field(default_factory=list)
     cause: Cause = Cause.NONE
+    trigger: Trigger | None = None
+    """A SACK is due."""
 
     def count(self, packet: Packet, counters: dict[str, int]) -> None:
         if self.counter:
@@ -74,24 +77,42 @@ class Responder:
         self._nak_tick: int | None = None
 
     def request(self, packet: Packet) -> Response:
+        """As `arrive`, with an idle port and memory: a SACK that is due is built at once."""
+        response = self.arrive(packet)
+        if response.trigger:
+            response.reply = self.sack(response.trigger)
+        return response
+
+    def arrive(self, packet: Packet) -> Response:
         """Any packet but feedback, on a QP without an error."""
         if packet.peth and not packet.trimmed:
-            return Response(reply=self._sack(packet, signed(packet.peth.probe_id, 16), pr=1))
+            return Response(trigger=self._trigger(packet, packet.peth.probe_id))
         arrival, psn = self.window.classify(packet.bth.psn, MPR_PACKETS * self.attrs.mpr_dest)
         if packet.trimmed:
             wanted = arrival is Arrival.NEW and self.attrs.trim_nack and packet.bth.opcode in WRITES
-            return Response(reply=self._nack(packet) if wanted else None)
+            return Response(reply=self._trim_nack(packet) if wanted else None)
         if arrival is Arrival.OUT_OF_WINDOW:
             return Response("rx_out_of_window")
         if arrival is Arrival.DUPLICATE:
             offset = psn - self.window.cack
-            sack = self._sack(packet, offset) if offset == signed(offset, 16) else None
-            return Response("rx_duplicates", sack, [self._ack()])
+            trigger = self._trigger(packet, psn) if offset == signed(offset, 16) else None
+            return Response("rx_duplicates", work=[self._ack()], trigger=trigger)
         try:
             return self._accept(packet, psn, self._validate(packet))
         except _Refused as refusal:
             nak = Ack(psn, self.msn, nak_syndrome(refusal.cause))
             return Response("rx_refused", None, [nak], refusal.cause)
+
+    def no_buffer(self, packet: Packet) -> Response:
+        """A write for which there is no room is not accepted (MRC 7.5.3)."""
+        arrival, _ = self.window.classify(packet.bth.psn, MPR_PACKETS * self.attrs.mpr_dest)
+        new = arrival is Arrival.NEW
+        return Response(reply=_nack(packet, NackReason.NO_PKT_BUFFER) if new else None)
+
+    def sack(self, trigger: Trigger, penalty: int = 0) -> Body:
+        """From the window as it is now. `penalty` is the NIC's, which a QP may keep to itself."""
+        penalty = penalty if self.attrs.flow_control else 0
+        return sack_body(trigger, self.window, *self.window.sack(), penalty)
 
     def request_in_error(self, cause: Cause, now: int) -> Response:
         if self._nak_tick is not None and 0 <= now - self._nak_tick < NAK_INTERVAL:
@@ -143,8 +164,8 @@ class Responder:
             return response
         urgent, threshold = bool(bth.rtx) or packet.ce, self.settings.sack_bytes
         if window.draws_sack(psn, len(packet.payload), bool(bth.ar), urgent, threshold):
-            response.reply = self._sack(packet, psn - window.cack)
-        if self.rqmsn != rqmsn or (response.reply and window.cack != self._acked):
+            response.trigger = self._trigger(packet, psn)
+        if self.rqmsn != rqmsn or (response.trigger and window.cack != self._acked):
             response.work.append(self._ack())
         return response
 
@@ -164,18 +185,19 @@ class Responder:
         self._acked = self.window.cack
         return Ack(self.window.cack, self.msn)
 
-    def _sack(self, trigger: Packet, ack_psn_offset: int, pr: int = 0) -> Body:
-        window, cack = self.window, self.window.cack & PSN_MASK
-        seth = Seth(int(trigger.ce), pr, ack_psn_offset, trigger.ev, cack_psn=cack)
-        seth.mpr = self.attrs.mpr_dest if self.attrs.dynamic_mpr else 0
-        seth.sack_offset, seth.sack_bitmap = window.sack()
-        cc_state = CcState(trigger.timestamp, window.ooo_count, rcvd_bytes=window.rcvd_bytes)
-        bth = Bth(Opcode.SACK, psn=cack, rtx=trigger.bth.rtx)
-        return Body(bth, {"seth": seth, "cc_state": cc_state})
+    def _trigger(self, packet: Packet, psn: int) -> Trigger:
+        self.window.trigger_cnt = 0
+        probe, mpr = bool(packet.peth), self.attrs.mpr_dest if self.attrs.dynamic_mpr else 0
+        return Trigger(psn, probe, packet.ev, packet.timestamp, packet.bth.rtx, packet.ce, mpr)
 
-    def _nack(self, trigger: Packet) -> Body:
-        last_hop, psn = trigger.dscp != self.settings.dscp_trimmed, trigger.bth.psn
-        reason = NackReason.TRIMMED_LASTHOP if last_hop else NackReason.TRIMMED
-        neth = Neth(reason, entropy=trigger.ev, nack_psn=psn, tx_timestamp=trigger.timestamp)
-        bth = Bth(Opcode.NACK, psn=psn, rtx=trigger.bth.rtx)
-        return Body(bth, {"neth": neth}, udp_length=trigger.udp.length)
+    def _trim_nack(self, trimmed: Packet) -> Body:
+        last_hop = trimmed.dscp != self.settings.dscp_trimmed
+        nack = _nack(trimmed, NackReason.TRIMMED_LASTHOP if last_hop else NackReason.TRIMMED)
+        nack.udp_length = trimmed.udp.length
+        return nack
+
+
+def _nack(trigger: Packet, reason: NackReason) -> Body:
+    psn = trigger.bth.psn
+    neth = Neth(reason, entropy=trigger.ev, nack_psn=psn, tx_timestamp=trigger.timestamp)
+    return Body(Bth(Opcode.NACK, psn=psn, rtx=trigger.bth.rtx), {"neth": neth})

@@ -54,18 +54,35 @@ class ReorderWindow:
             return True
         if ar or urgent or self.trigger_cnt > threshold:
             return True
-        if beyond_hole:
-            self.lowest_unsacked = min(self.lowest_unsacked, psn)
+        self.unsacked(psn)
         return False
 
+    def unsacked(self, psn: int) -> None:
+        """No SACK will name this packet as its trigger, so a bitmap must report it."""
+        if psn > self.cack:
+            self.lowest_unsacked = min(self.lowest_unsacked, psn)
+
     def sack(self) -> tuple[int, int]:
-        """The sack_offset and sack_bitmap of the next SACK."""
-        base = self.lowest_unsacked
-        if base + SACK_BITS >= self.max_rcv:
-            base = max(self.max_rcv - SACK_BITS, self.cack)
-        self.lowest_unsacked, self.trigger_cnt = base + SACK_BITS, 0
-        offset = base - self.cack
-        return offset, (self.held << 1 | 1) >> offset & MASK_64
+        """The sack_offset and sack_bitmap of the next SACK (MRC 7.5.2.2)."""
+        base = min(self.lowest_unsacked, self.highest_base)
+        self.lowest_unsacked = base + SACK_BITS
+        return base - self.cack, self.bitmap(base)
+
+    def bitmap(self, base: int) -> int:
+        """Which of the 64 PSNs from `base` on have arrived."""
+        if base > self.cack:
+            return self.held >> base - self.cack - 1 & MASK_64
+        in_order = min(self.cack + 1 - base, SACK_BITS)
+        return (self.held << in_order | (1 << in_order) - 1) & MASK_64
+
+    @property
+    def highest_base(self) -> int:
+        return max(self.max_rcv - SACK_BITS, self.cack)
+
+    @property
+    def accepted(self) -> int:
+        """Rises by one with each packet that is recorded."""
+        return self.cack + self.ooo_count
 
     @property
     def ooo_count(self) -> int:

@@ -53,7 +53,12 @@ def _answers(shadow: Shadow, life: Life) -> Iterator[Debt]:
     if life.doomed_at is not None and not life.shown:
         yield f"{life} error", life.doomed_at, " or ".join(cause.name for cause in life.possible)
     yield from _owed(f"{life} error event", [life.error_event] if life.error_event else [])
-    frames = [*_owed(f"{life} SACK or NACK", life.replies), *_owed(f"{life} ACK", life.acks)]
+    frames = [
+        *_owed(f"{life} SACK", life.sacks.due),
+        *_owed(f"{life} probe reply", life.probe_replies.due),
+        *_owed(f"{life} NACK", life.nacks),
+        *_owed(f"{life} ACK", life.acks),
+    ]
     if life.cut_short:
         frames = []
     else:

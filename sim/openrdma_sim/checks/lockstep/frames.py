@@ -3,6 +3,7 @@
 from collections import defaultdict, deque
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import TypeVar
 
 from openrdma.abi.causes import Cause
@@ -10,7 +11,7 @@ from openrdma.abi.tables import HEALTH_WORD, Envelope
 
 from ...model.codec import DecodeError, Packet, decode
 from ...model.framer import Body, build_frame
-from ...model.headers import WRITES, Aeth, Neth, Opcode, Seth, Syndrome
+from ...model.headers import WRITES, Aeth, Opcode, Seth, Syndrome
 from ...model.serial import MASK_16, MASK_32, PSN_MASK
 from ...model.sprayer import Sprayer, ev_entry, health_index
 from ...model.tables import Entry
@@ -19,6 +20,7 @@ from .history import PIPELINE_PS, Owed
 from .life import Life, Send
 from .mismatch import Mismatch, same, same_bytes, same_frame, within
 from .reads import Reads
+from .replies import merged_ack
 from .sends import claim, claim_probe, logged_as, pair
 from .shadow import Shadow
 from .walk import Walk
@@ -64,9 +66,7 @@ class Frames:
             send = claim_probe(self.shadow, life, packet.peth.probe_id)
             self._check_request(f"{life} probe", seen, send)
         else:
-            body = (
-                self._ack(life, packet, packet.aeth) if packet.aeth else self._reply(life, packet)
-            )
+            body = self._reply(life, packet)
             what = f"{life} {Opcode(body.bth.opcode).name}"
             self._compare(what, seen, body, None)
 
@@ -137,28 +137,50 @@ class Frames:
         return queue.popleft().item if queue else None
 
     def _reply(self, life: Life, packet: Packet) -> Body:
+        if packet.aeth:
+            return self._ack(life, packet, packet.aeth)
+        if packet.seth:
+            return self._sack(life, packet, packet.seth)
+
         def is_it(body: Body) -> bool:
-            return all(
-                _unaddressed(header) == _unaddressed(getattr(packet, name))
-                for name, header in body.headers.items()
+            return bool(
+                packet.neth and replace(packet.neth, spdcid=0, dpdcid=0) == body.headers["neth"]
             )
 
-        body = self._next(life, life.replies, is_it)
+        body = self._next(life, life.nacks, is_it)
         if body is None:
             sent = f"opcode {packet.bth.opcode:#x} with PSN {packet.bth.psn}"
-            raise Mismatch(f"{life} reply", "no SACK or NACK to send", sent)
+            raise Mismatch(f"{life} reply", "no NACK to send", sent)
         return body
+
+    def _sack(self, life: Life, packet: Packet, seth: Seth) -> Body:
+        may_penalize = bool(life.qp.attrs.flow_control)
+        if not seth.pr:
+            could_wait = partial(self.shadow.could_wait, life)
+            return life.sacks.take(f"{life} SACK", packet, could_wait, may_penalize)
+
+        def dropped(since: int, _until: int) -> bool:
+            """Replies to probes are never merged."""
+            return self.shadow.found_no_port(life, since)
+
+        return life.probe_replies.take(f"{life} probe reply", packet, dropped, may_penalize)
 
     def _ack(self, life: Life, packet: Packet, aeth: Aeth) -> Body:
         def is_it(ack: Ack) -> bool:
             return (ack.psn & PSN_MASK, ack.syndrome) == (packet.bth.psn, aeth.syndrome)
 
-        if aeth.syndrome != Syndrome.ACK:
+        ack = None
+        if aeth.syndrome == Syndrome.ACK:
+            could_wait = partial(self.shadow.could_wait, life)
+            ack = merged_ack(f"{life} ACK", life.acks, packet.bth.psn, could_wait)
+        else:
             life.nak_at, life.nak_owed_at = self.shadow.now, None
+            while life.acks and life.acks[0].optional:
+                life.acks.popleft()
             refusal_is_next = life.acks and life.only_refused
             if not refusal_is_next and not any(is_it(owed.item) for owed in life.acks):
                 return self._untimed_nak(life, packet.bth.psn, aeth).body()
-        ack = self._next(life, life.acks, is_it)
+        ack = ack or self._next(life, life.acks, is_it)
         if ack is None:
             sent = f"an ACK of PSN {packet.bth.psn}"
             raise Mismatch(f"{life} ACK", "none to send, or one that still waits for memory", sent)
@@ -233,7 +255,3 @@ class Frames:
             for ev in evs:
                 index[ev_entry(self.shadow.tables, path, ev).entropy & mask].append(ev)
         return self._by_entropy[key]
-
-
-def _unaddressed(header: object) -> object:
-    return replace(header, spdcid=0, dpdcid=0) if isinstance(header, Seth | Neth) else header

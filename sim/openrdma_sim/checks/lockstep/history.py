@@ -1,6 +1,7 @@
 """What the NIC may still be acting on, and what it has yet to show."""
 
 from dataclasses import dataclass
+from itertools import takewhile
 from typing import Generic, TypeVar
 
 T = TypeVar("T")
@@ -30,6 +31,24 @@ class History(Generic[T]):
         return values
 
 
+class Silences:
+    """The long spells in which a NIC sent no frame and waited for no write to memory."""
+
+    def __init__(self, least_ps: int) -> None:
+        self._least_ps, self._busy_until, self._open_writes = least_ps, 0, 0
+        self._spells: list[tuple[int, int]] = []
+
+    def busy(self, now: int, writes: int = 0) -> None:
+        """Call for each frame, and with 1 and -1 as a write is issued and answered."""
+        if not self._open_writes and now - self._busy_until > self._least_ps:
+            self._spells.append((self._busy_until, now))
+        self._busy_until, self._open_writes = now, self._open_writes + writes
+
+    def between(self, start: int, end: int) -> bool:
+        recent = takewhile(lambda spell: spell[1] > start, reversed(self._spells))
+        return any(min(end, last) - max(start, first) > self._least_ps for first, last in recent)
+
+
 @dataclass(slots=True)
 class Owed(Generic[T]):
     """An output that the model has made and the NIC has not."""
@@ -37,4 +56,4 @@ class Owed(Generic[T]):
     since: int
     item: T
     optional: bool = False
-    """Its ring may have been full."""
+    """Its ring may have been full, or a reply just like it may have stood for it."""

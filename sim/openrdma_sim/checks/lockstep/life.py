@@ -26,6 +26,7 @@ from ...model.translation import locate
 from ...model.work import Ack, Completion, Flag, Place, Store, Work
 from .history import PIPELINE_PS, History, Owed
 from .mismatch import Mismatch
+from .replies import Sacks
 
 
 @dataclass(frozen=True, slots=True)
@@ -78,7 +79,8 @@ class Life:
         self.qp, self.tables, self.now = qp, tables, now
         self.paths = History(copy(qp.path))
         self.commit = Commit(self)
-        self.replies: deque[Owed[Body]] = deque()
+        self.sacks, self.probe_replies = Sacks(), Sacks()
+        self.nacks: deque[Owed[Body]] = deque()
         self.acks: deque[Owed[Ack]] = deque()
         self.payload: deque[Owed[Write]] = deque()
         self.flags: deque[Owed[Write | Completion]] = deque()

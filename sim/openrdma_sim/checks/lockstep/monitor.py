@@ -145,12 +145,14 @@ class Monitor:
 
     def _check_frame(self, port: int, frame: bytes) -> None:
         self.checked["frames"] += 1
+        self.shadow.silences.busy(self.shadow.now)
         self._frames.check(port, frame)
 
     def _check_write(self, axi_id: int, address: int, data: bytes) -> None:
         self.checked["writes"] += 1
         if axi_id not in self._responses:
             raise Mismatch("write ID", "an AxiId", axi_id)
+        self.shadow.silences.busy(self.shadow.now, writes=1)
         done = None
         if axi_id == AxiId.RECORD:
             check_record(self.shadow, address, data)
@@ -161,6 +163,7 @@ class Monitor:
 
     def _respond(self, axi_id: int, error: bool) -> None:
         self.shadow.counts["dma_errors"] += error
+        self.shadow.silences.busy(self.shadow.now, writes=-1)
         if done := self._responses[axi_id].popleft():
             done(error)
 

@@ -26,7 +26,7 @@ from ...model.timed.timing import TICK_PS, TickClock
 from ...model.translation import payload_reads
 from ...model.work import Completion
 from ...ports import Board
-from .history import PIPELINE_PS, History, Owed
+from .history import PIPELINE_PS, History, Owed, Silences
 from .life import Life, Report, Send
 
 _MEMORY_GONE = {Cause.ACCESS_VIOLATION, Cause.DMA_WRITE, Cause.LOCAL_ACCESS}
@@ -54,6 +54,7 @@ class Shadow:
         self.raw_frames: deque[Owed[tuple[int, bytes]]] = deque()
         self.sent_at = 0
         """When the NIC last sent a request."""
+        self.silences = Silences(round(PIPELINE_PS / (1 - board.stall)))
         self.completions_pending = 0
         self.commands_overflowed = False
         self.raced = False
@@ -76,6 +77,10 @@ class Shadow:
         """Whether a frame that was begun at a time may have been dropped for want of a port."""
         paths = life.paths.since(since - PIPELINE_PS)
         return any(self.was_down(path.port_mask, since) for path in paths)
+
+    def could_wait(self, life: Life, since: int, until: int) -> bool:
+        """Whether a reply that was due at one time may have been unsent at another."""
+        return not self.silences.between(since, until) or self.found_no_port(life, since)
 
     def send_found_no_port(self, life: Life | None, send: Send) -> bool:
         """A raw frame belongs to no life."""
@@ -255,10 +260,13 @@ class Shadow:
             if life.nak_at is None or self.now - life.nak_at > quiet:
                 life.nak_owed_at = life.nak_owed_at or self.now
             return
-        msn, response = responder.msn, responder.request(packet)
+        msn, response = responder.msn, responder.arrive(packet)
         response.count(packet, self.counts)
         if response.reply:
-            life.replies.append(Owed(self.now, response.reply))
+            life.nacks.append(Owed(self.now, response.reply))
+        drawn = life.probe_replies if packet.peth else life.sacks
+        for sacks in life.sacks, life.probe_replies:
+            sacks.note(self.now, responder.window, response.trigger if sacks is drawn else None)
         if response.cause:
             qp.error = life.refusal = response.cause
             life.doom(response.cause)
