@@ -94,6 +94,8 @@ def test_a_trimmed_packet_shrinks_the_window_once():
         (140, False, 0, 100_000 + 20_000 * 8000 / 100_000),
         (100, True, 0, 100_000),
         (100, True, 64, 96_000),
+        (100, False, 64, 96_000),
+        (140, False, 64, 96_000),
     ],
 )
 def test_nscc_cases(rtt, marked, penalty, cwnd):

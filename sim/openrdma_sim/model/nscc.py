@@ -36,9 +36,10 @@ class Nscc:
         self._period_bytes += delivered
         self._average(delay, marked)
         if not ignored and not self._quick_adapt(now, delay, inflight):
-            if not marked:
+            # A receiver that asks for less is not outbid by an increase.
+            if not (marked or penalty):
                 self._grow(delivered, delay)
-            elif delay >= self.settings.nscc_target:
+            elif marked and delay >= self.settings.nscc_target:
                 self._decrease(now)
             self._adjust(now, delivered)
         if marked or delay >= NEAR_ZERO_DELAY:
