@@ -15,7 +15,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from amaranth.back import rtlil as backend
-from amaranth.hdl import ClockDomain, Fragment, Signal, Value
+from amaranth.hdl import ClockDomain, Const, Fragment, Signal, Value
 from amaranth.hdl._ast import SignalDict
 from amaranth.hdl._ir import PortDirection, build_netlist
 from amaranth.lib import data, wiring
@@ -51,6 +51,8 @@ def ports(component: wiring.Component) -> list[Port]:
         Port(field, value, member.flow == wiring.In)
         for path, member, whole in component.signature.flatten(component)
         for field, value in _fields(tuple(map(str, path)), whole)
+        # The `ready` of a stream that cannot be stalled is a constant, and no port.
+        if not isinstance(value, Const)
     ]
     names = ["clk", "rst", *(port.name for port in found)]
     if twice := sorted({name for name in names if names.count(name) > 1}):

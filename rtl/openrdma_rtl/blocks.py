@@ -14,7 +14,7 @@ from .dma import DmaWriter
 from .feedback.nscc import Nscc
 from .feedback.requester import Requester
 from .feedback.scoreboard import Scoreboard
-from .layouts import OUTGOING
+from .layouts import Outgoing
 from .receive.buffer import RxBuffer
 from .receive.classifier import Classifier
 from .receive.commit import Commit
@@ -72,7 +72,7 @@ BLOCKS: dict[str, Callable[[NicConfig], wiring.Component]] = {
 
 def nic_blocks(config: NicConfig) -> dict[str, wiring.Component]:
     """Inside the NIC, the sprayer carries whole frames and the pool is optional."""
-    makers = BLOCKS | {"sprayer": lambda config: Sprayer(config, OUTGOING)}
+    makers = BLOCKS | {"sprayer": lambda config: Sprayer(config, Outgoing)}
     if not config.reorder_pages:
         del makers["pool"]
     return {name: make(config) for name, make in makers.items()}

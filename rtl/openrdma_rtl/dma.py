@@ -7,11 +7,11 @@ from amaranth.lib.wiring import In, Out
 from openrdma.abi.config import NicConfig
 from openrdma.abi.records import AxiId
 
-from .layouts import STORE, counts
+from .layouts import Store, counts
 from .lib import axi
-from .lib.bits import Expr, assign, below, extend, log2, named, spread
+from .lib.bits import Expr, assign, extend, log2, low_mask, named, spread
 from .lib.fifo import queue
-from .lib.stream import favour, free, new_stream, pulses
+from .lib.stream import bounded_priority, free, new_stream, pulses
 from .receive.placement import write_beat
 
 _RECORDS = 512
@@ -29,8 +29,8 @@ class DmaWriter(wiring.Component):
         super().__init__(
             {
                 "payload": In(stream.Signature(write_beat(config))),
-                "flags": In(stream.Signature(STORE)),
-                "records": In(stream.Signature(STORE)),
+                "flags": In(stream.Signature(Store)),
+                "records": In(stream.Signature(Store)),
                 "m_axi": Out(axi.axi4_half(64, config.data_width, 2, write=True)),
                 "responses": Out(pulses(1)).array(len(AxiId)),
                 "counts": Out(counts("dma_errors")),
@@ -44,7 +44,9 @@ class DmaWriter(wiring.Component):
         in_burst = Signal()
         w_free = named(m, "w_free", ~bus.wvalid | bus.wready)
         starts = named(m, "starts", ~in_burst & w_free & (~bus.awvalid | bus.awready))
-        store_next = favour(m, "store", stores.valid, payload.valid, starts, _STORES_IN_A_ROW)
+        store_next = bounded_priority(
+            m, "store", stores.valid, payload.valid, starts, _STORES_IN_A_ROW
+        )
         m.d.comb += [
             stores.ready.eq(starts & store_next),
             payload.ready.eq(Mux(in_burst, w_free, starts & ~store_next)),
@@ -84,12 +86,12 @@ class DmaWriter(wiring.Component):
         lanes = self._config.beat_bytes
         flags = queue(m, "waiting_flags", self.flags, 4)
         records = queue(m, "waiting_records", self.records, _RECORDS)
-        o = new_stream(extend(STORE, id=2, strb=lanes), "stores")
-        flag = favour(m, "flag", flags.valid, records.valid, free(o), _STORES_IN_A_ROW)
+        o = new_stream(extend(Store, id=2, strb=lanes), "stores")
+        flag = bounded_priority(m, "flag", flags.valid, records.valid, free(o), _STORES_IN_A_ROW)
         m.d.comb += [flags.ready.eq(free(o) & flag), records.ready.eq(free(o) & ~flag)]
-        store = named(m, "store", STORE(Mux(flag, flags.p, records.p)))
+        store = named(m, "store", Store(Mux(flag, flags.p, records.p)))
         # A word is written if its number differs from the address's only below the size.
-        ignored = named(m, "ignored", below(store.size_bits, log2(lanes)))
+        ignored = named(m, "ignored", low_mask(store.size_bits, log2(lanes)))
         words = [((store.address[: log2(lanes)] ^ at) & ~ignored) == 0 for at in range(0, lanes, 4)]
         strb = spread(named(m, "words", Cat(words)), 4)
         with m.If(free(o)):

@@ -10,7 +10,7 @@ from operator import xor
 
 from amaranth import C, Cat, Module, Mux, Signal
 
-from .lib.bits import Expr, any_of, below, choose, log2, spread
+from .lib.bits import Expr, any_of, choose, log2, low_mask, spread
 from .lib.pipeline import Pipeline
 
 _POLYNOMIAL = 0xEDB88320
@@ -66,7 +66,7 @@ def accumulate(m: Module, p: Pipeline) -> None:
         return any_of([p.to_ip == word_of(start) for start in starts])
 
     def before(distance: Expr) -> Expr:
-        inside = below(distance[: log2(words) + 1], words + 1)
+        inside = low_mask(distance[: log2(words) + 1], words + 1)
         whole = Mux(distance[-1], 0, Mux(distance[log2(words) + 1 :].any(), -1, inside))
         return whole[: words + 1]
 

@@ -1,4 +1,7 @@
-"""What travels between blocks. Indices have the ABI's widths; synthesis drops the unused bits."""
+"""What travels between blocks. Indices have the ABI's widths; synthesis drops the unused bits.
+
+Each field is a port of the blocks that it joins, so released fields keep their names and widths.
+"""
 
 from amaranth.lib import data, enum
 
@@ -7,6 +10,7 @@ from openrdma.abi.layout import Header
 from openrdma.abi.registers import COUNTERS, Register
 
 from .lib.bits import extend, struct
+from .lib.psn import Psn
 
 QP = 16
 SIZE = 13
@@ -38,60 +42,154 @@ def _fields(layout: tables.Layout, *skip: str) -> dict[str, int]:
     return {name: bits for name, (_, bits) in layout.spans.items() if name not in skip}
 
 
-FAULT = struct(qp=QP, cause=5)
-QP_ERROR = struct(cause=5, stopped=1, write_failed=1)
+class QpFault(data.Struct):
+    qp: QP
+    cause: 5
 
-RING = struct(context=16, token=64, torn=1)
-"""A store to the doorbell."""
 
-QUEUED = struct(op=2, context=16, source=20, destination=20, value=32)
-"""A token in its queue. A put's `value` is its bytes less one, with the two bits below."""
+class QpError(data.Struct):
+    cause: 5  # the first one
+    stopped: 1
+    write_failed: 1  # a DMA write has failed, whatever the first cause was
+
+
+class DoorbellStore(data.Struct):
+    context: 16
+    token: 64
+    torn: 1  # some of its bytes had no strobe
+
+
+class QueuedToken(data.Struct):
+    op: 2
+    context: 16
+    source: 20
+    destination: 20
+    value: 32  # of a put: its bytes less one, with the two bits below
+
+
 ONE_PACKET = 31
 EMPTY = 30
 """Counts only together with ONE_PACKET."""
 
-QUEUE_HEAD = struct(head=16, refused=3)
-QUEUE_TAIL = struct(tail=16, consumed=32, sent_words=30)
-SENT = struct(sent=24)
-ACKED = struct(acked=24, cack=24, completed=32, rcvd_bytes=24, peer_mpr=6)
-CWND = struct(cwnd=24)
 
-COMMAND = struct(**_fields(records.PACKET, "logged", "time"))
-PACKET = extend(COMMAND, ar=1, counted=1, reserved_beats=8)
+class QueueHead(data.Struct):
+    head: 16
+    refused: 3  # the cause for which a token was refused, which shuts the queue
+
+
+class QueueTail(data.Struct):
+    tail: 16
+    consumed: 32  # messages whose last packet has its PSN
+    sent_words: 30  # nominal size of all first sends, in 4-byte words
+
+
+class Sent(data.Struct):
+    sent: Psn  # the highest that is in the send log
+
+
+class Acked(data.Struct):
+    acked: Psn  # by transport ACKs
+    cack: Psn  # by SACKs too
+    completed: 32  # messages
+    rcvd_bytes: 24  # in units of 256
+    peer_mpr: 6  # the peer's smaller window, or 0
+
+
+class Cwnd(data.Struct):
+    cwnd: 24
+
+
+Command = struct(**_fields(records.PACKET, "logged", "time") | {"psn": Psn})
+"""A record of the send log, handed back by software."""
+
+Packet = extend(Command, ar=1, counted=1, reserved_beats=8)
 """A scheduled packet. `counted` is the signal of a PUT_SIGNAL, whose value the context has."""
 
-ACCESS = struct(key=32, pd=16, any_pd=1, va=64, extent=32)
-"""Bytes `va` to `va + extent` of a region."""
 
-LOCATION = struct(page=24, page_size=4, offset=21, tag=16)
-"""Checked memory, not yet translated, so that it fails if its page has gone meanwhile."""
+class Access(data.Struct):
+    """Bytes `va` to `va + extent` of a region."""
 
-WORK = struct(packet=PACKET, opcode=8, size=SIZE, remote_va=64, rkey=32, unbound=1)
-"""A packet with its work request rebuilt. `unbound`: its context is no longer this QP's."""
+    key: 32
+    pd: 16
+    any_pd: 1
+    va: 64
+    extent: 32
 
-FETCHED = struct(work=WORK, start=BUFFER_ADDRESS, cause=5)
 
-REPLY = struct(qp=QP, opcode=8, psn=24, rtx=1, body=8 * BODY_BYTES, udp_length=16)
-"""A SACK or NACK. `body` is in lane order. A NACK has its trigger's UDP length."""
+class Location(data.Struct):
+    """Checked memory, not yet translated, so that it fails if its page has gone meanwhile."""
 
-ACK = struct(qp=QP, psn=24, msn=24, syndrome=8)
+    page: 24  # index into the page table
+    page_size: 4  # 4 KiB << page_size
+    offset: 21  # only the bits within a page count
+    tag: 16  # the region's, which the page's must match
 
-OUTGOING = struct(
-    packet=PACKET,
-    opcode=8,
-    body=8 * BODY_BYTES,
-    body_words=4,
-    size=SIZE,
-    start=BUFFER_ADDRESS,
-    udp_length=16,
-    reply=1,
-    raw=1,
-    cancelled=1,
-)
-"""Any frame to send. A cancelled one only gives its part of the payload buffer back."""
 
-ROUTE = struct(port=3, ev=8, entropy=32, segments=128, no_port=1)
-SKIP = struct(qp=QP, entropy=32)
+class Work(data.Struct):
+    """A packet with its work request rebuilt."""
+
+    packet: Packet
+    opcode: 8
+    size: SIZE
+    remote_va: 64
+    rkey: 32
+    unbound: 1  # its context is no longer this QP's
+
+
+class Fetched(data.Struct):
+    work: Work
+    start: BUFFER_ADDRESS  # of its payload in the transmit buffer
+    cause: 5  # why it could not be read, or NONE
+
+
+class Reply(data.Struct):
+    """A SACK or NACK."""
+
+    qp: QP
+    opcode: 8
+    psn: Psn
+    rtx: 1
+    body: 8 * BODY_BYTES  # in lane order
+    udp_length: 16  # a NACK has its trigger's
+
+
+class Ack(data.Struct):
+    """A transport ACK or NAK."""
+
+    qp: QP
+    psn: Psn
+    msn: 24
+    syndrome: 8
+
+
+class Outgoing(data.Struct):
+    """Any frame to send."""
+
+    packet: Packet
+    opcode: 8
+    body: 8 * BODY_BYTES  # the headers after the BTH, in lane order
+    body_words: 4
+    size: SIZE
+    start: BUFFER_ADDRESS
+    udp_length: 16
+    reply: 1
+    raw: 1
+    cancelled: 1  # it only gives its part of the payload buffer back
+
+
+class Route(data.Struct):
+    port: 3
+    ev: 8  # index into the QP's list of entropy values
+    entropy: 32
+    segments: 128  # the SRv6 destination
+    no_port: 1
+
+
+class Skip(data.Struct):
+    """Feedback says that this entropy value is congested."""
+
+    qp: QP
+    entropy: 32
 
 
 class ArrivalKind(enum.Enum, shape=3):  # type: ignore[call-arg]
@@ -100,32 +198,33 @@ class ArrivalKind(enum.Enum, shape=3):  # type: ignore[call-arg]
     TRIMMED = 2
     PROBE = 3
     RAW = 4
+    NO_BUFFER = 5
+    """A write whose payload found no room. It holds none of the RX buffer, and gives no action."""
 
 
-_REQUEST = {
-    "kind": ArrivalKind,
-    "qp": QP,
-    "psn": 24,
-    "ar": 1,
-    "rtx": 1,
-    "ce": 1,
-    "last_hop": 1,
-    "entropy": 32,
-    "timestamp": 16,
-    "rqmsn": 16,
-    "dmalen": 32,
-    "immediate": 32,
-    "udp_length": 16,
-    "size": SIZE,
-    "start": BUFFER_ADDRESS,
-    "release": BUFFER_ADDRESS,
-}
-REQUEST = struct(**_REQUEST, opcode=8, va=64, rkey=32, oversize=1, port=3)
-"""A frame for the responder. A probe's ID is in `rqmsn`. `release` is its end in the RX buffer."""
+class _Received(data.Struct):
+    kind: ArrivalKind
+    qp: QP
+    psn: Psn
+    ar: 1
+    rtx: 1
+    ce: 1
+    last_hop: 1  # where it was trimmed
+    entropy: 32
+    timestamp: 16
+    rqmsn: 16  # or a probe's ID
+    dmalen: 32
+    immediate: 32
+    udp_length: 16
+    size: SIZE
+    start: BUFFER_ADDRESS  # the byte of the RX buffer at which its payload starts
+    release: BUFFER_ADDRESS  # the beat of the RX buffer after its end
 
-ARRIVAL = struct(
-    **_REQUEST, last=1, has_immediate=1, flag=1, invalid=1, denied=1, location=LOCATION
-)
+
+Request = extend(_Received, opcode=8, va=64, rkey=32, oversize=1, port=3)
+"""A frame for the responder."""
+
+Arrival = extend(_Received, last=1, has_immediate=1, flag=1, invalid=1, denied=1, location=Location)
 """A request with the verdicts that do not depend on its PSN."""
 
 
@@ -139,63 +238,88 @@ class ActionKind(enum.Enum, shape=3):  # type: ignore[call-arg]
     ACK = 6
 
 
-COMMITMENT = struct(
-    kind=ActionKind,
-    qp=QP,
-    raw=1,
-    generation=8,
-    value=32,
-    length=32,
-    sequence=32,
-    psn=24,
-    msn=24,
-    syndrome=8,
-)
-"""What is left to do once earlier writes have landed. A raw frame belongs to no QP."""
+class Commitment(data.Struct):
+    """What is left to do once earlier writes have landed."""
 
-ACTION = struct(
-    then=COMMITMENT,
-    location=LOCATION,
-    size=SIZE,
-    start=28,
-    releases=1,
-    release=BUFFER_ADDRESS,
-    ordered=1,
-    pooled=1,
-    page=13,
-    pages=7,
-)
-"""The reorder window's decisions, in the order in which they must take effect."""
+    kind: ActionKind
+    qp: QP
+    raw: 1  # a raw frame belongs to no QP
+    generation: 8
+    value: 32  # the immediate
+    length: 32  # of a completion's message
+    sequence: 32  # of a completion in its ring
+    psn: Psn
+    msn: 24
+    syndrome: 8
+    ack: 1  # whatever the kind, send the ACK in `psn`, `msn` and `syndrome` after it
 
-PLACED = struct(then=COMMITMENT, address=64, issued=1, page_gone=1, last=1)
 
-STORE = struct(address=64, data=256, size_bits=3)
-"""A write of 1 << size_bits aligned bytes, which `data` repeats."""
+class Action(data.Struct):
+    """The reorder window's decisions, in the order in which they must take effect."""
 
-FEEDBACK = struct(
-    opcode=8,
-    qp=QP,
-    psn=24,
-    rtx=1,
-    code=8,
-    msn=24,
-    m=2,
-    pr=1,
-    ack_psn_offset=16,
-    sack_offset=16,
-    sack_bitmap=64,
-    entropy=32,
-    timestamp=16,
-    mpr=8,
-    rcvd_bytes=24,
-    rcv_cwnd_pen=7,
-    udp_length=16,
-)
-"""An ACK, SACK or NACK. `code` is the syndrome or the reason."""
+    then: Commitment
+    location: Location
+    size: SIZE
+    start: 28  # the payload's first byte in the RX buffer, or in the pool
+    releases: 1  # once it is done, the RX buffer is free up to `release`
+    release: BUFFER_ADDRESS
+    ordered: 1  # of a QP that places in order
+    pooled: 1  # its payload is in the reorder pool
+    page: 13  # of the pool
+    pages: 7  # to unpark, from `page` on
 
-SAMPLE = struct(
-    qp=QP, trimmed=1, resent=1, marked=1, timestamp=16, rcvd_bytes=24, rcv_cwnd_pen=7, udp_length=16
-)
-"""What congestion control learns from a SACK, a trim NACK or an unforced resend."""
 
-EVENT = struct(**_fields(records.EVENT, "time", "sequence"))
+class Placed(data.Struct):
+    """A burst, or an action that needs none."""
+
+    then: Commitment
+    address: 64
+    issued: 1  # a write response will come
+    page_gone: 1
+    last: 1  # of its action
+
+
+class Store(data.Struct):
+    """A write of 1 << size_bits aligned bytes, which `data` repeats."""
+
+    address: 64
+    data: 256
+    size_bits: 3
+
+
+class Feedback(data.Struct):
+    """An ACK, SACK or NACK, with the specification's field names."""
+
+    opcode: 8
+    qp: QP
+    psn: Psn  # an ACK's or NACK's own, or a SACK's cack
+    rtx: 1
+    code: 8  # the syndrome or the reason
+    msn: 24
+    m: 2
+    pr: 1
+    ack_psn_offset: 16
+    sack_offset: 16
+    sack_bitmap: 64
+    entropy: 32
+    timestamp: 16
+    mpr: 8
+    rcvd_bytes: 24
+    rcv_cwnd_pen: 7
+    udp_length: 16
+
+
+class Sample(data.Struct):
+    """What congestion control learns from a SACK, a trim NACK or an unforced resend."""
+
+    qp: QP
+    trimmed: 1
+    resent: 1
+    marked: 1  # by ECN
+    timestamp: 16
+    rcvd_bytes: 24
+    rcv_cwnd_pen: 7
+    udp_length: 16
+
+
+Event = struct(**_fields(records.EVENT, "time", "sequence"))

@@ -16,7 +16,8 @@ from .lib import axi
 from .lib.bits import Expr, assign
 from .lib.fifo import queue
 from .lib.stream import fired, link, merge
-from .lib.table import extend_bus, publish
+from .lib.table import publish
+from .lib.table_bus import extend_bus
 from .receive.buffer import REQUESTS
 from .submit.doorbell import doorbell_bus
 

@@ -8,11 +8,12 @@ from openrdma.abi import tables
 from openrdma.abi.config import NicConfig
 from openrdma.abi.tables import PAGE_BITS
 
-from .layouts import ACCESS, LOCATION, SIZE
-from .lib.bits import Expr, assign, below, choose, delayed, log2, struct
+from .layouts import SIZE, Access, Location
+from .lib.bits import Expr, assign, choose, delayed, log2, low_mask, struct
 from .lib.pipeline import Pipeline
 from .lib.stream import fired, new_stream
-from .lib.table import TABLE_BUS, host_table
+from .lib.table import host_table
+from .lib.table_bus import TABLE_BUS
 
 _PAGE_SIZES = 10
 _BOUNDARY = 1 << PAGE_BITS
@@ -30,8 +31,8 @@ class RegionCheck(wiring.Component):
         super().__init__(
             {
                 "tables": In(TABLE_BUS),
-                "i": In(stream.Signature(struct(access=ACCESS, item=item))),
-                "o": Out(stream.Signature(struct(location=LOCATION, allowed=1, item=item))),
+                "i": In(stream.Signature(struct(access=Access, item=item))),
+                "o": Out(stream.Signature(struct(location=Location, allowed=1, item=item))),
             }
         )
 
@@ -81,7 +82,7 @@ class PageWalk(wiring.Component):
         super().__init__(
             {
                 "tables": In(TABLE_BUS),
-                "i": In(stream.Signature(struct(location=LOCATION, size=SIZE, item=item))),
+                "i": In(stream.Signature(struct(location=Location, size=SIZE, item=item))),
                 "o": Out(stream.Signature(burst)),
             }
         )
@@ -89,14 +90,14 @@ class PageWalk(wiring.Component):
     def elaborate(self, platform: object) -> Module:
         m = Module()
         i, looked_up = self.i, new_stream(0, "looked_up")
-        at = Signal(LOCATION, reset_less=True)
+        at = Signal(Location, reset_less=True)
         item = Signal.like(i.p.item, reset_less=True)
         room = Signal(SIZE, reset_less=True)
         rest = Signal(SIZE, reset_less=True)
         first = Signal()
         last = Signal()
         second_next = Signal()
-        within_page = below(at.page_size, _PAGE_SIZES - 1)
+        within_page = low_mask(at.page_size, _PAGE_SIZES - 1)
         next_page = delayed(m, "next_page", at.page + (at.offset[PAGE_BITS:] | ~within_page).all())
 
         pages = host_table(m, self._config, self.tables, tables.PAGE, "frame", "tag")

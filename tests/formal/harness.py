@@ -21,7 +21,7 @@ from amaranth.lib import wiring
 
 from openrdma_rtl.lib.bits import delayed, fit, log2, named, struct
 from openrdma_rtl.lib.ram import Ram
-from openrdma_rtl.lib.stream import new_stream
+from openrdma_rtl.lib.stream import new_stream, stallable
 
 
 def implies(condition, *consequences):
@@ -112,7 +112,7 @@ class Harness(wiring.Component):
             port.valid.eq(self.free(f"{name}_valid")),
             port.payload.eq(self.free(name, port.payload.shape())),
         ]
-        if hasattr(port, "ready"):
+        if stallable(port):
             self.assume(self._holds(port))
         return port
 

@@ -4,8 +4,8 @@ from amaranth import C, Cat, Mux, Signal
 
 from openrdma.abi.tables import PAGE_BITS
 from openrdma.abi.wire import Opcode
-from openrdma_rtl.layouts import FLAG_BYTES, LOCATION, REQUEST, SIZE, ArrivalKind
-from openrdma_rtl.lib.bits import below, struct
+from openrdma_rtl.layouts import FLAG_BYTES, SIZE, ArrivalKind, Location, Request
+from openrdma_rtl.lib.bits import low_mask, struct
 from openrdma_rtl.lib.stream import fired
 from openrdma_rtl.receive.protection import Protection
 from openrdma_rtl.translation import PageWalk
@@ -28,7 +28,7 @@ def protection(h):
     block = Protection(TINY)
     form = h.add("protection", block)
     check = form.child("regions")
-    asked, request = h.fixed("asked", REQUEST), h.source("request", block.i).p
+    asked, request = h.fixed("asked", Request), h.source("request", block.i).p
     h.assume(
         (asked.kind == ArrivalKind.WRITE)
         & implies(_watched(request), ~differ(request, asked, *_ASKED))
@@ -105,7 +105,7 @@ def page_walk(h):
     block = PageWalk(TINY, struct(watched=1))
     inside = h.add("page_walk", block)
     at, size, given = (
-        h.fixed("at", LOCATION),
+        h.fixed("at", Location),
         h.fixed("size", SIZE),
         h.source("transfer", block.i).p,
     )
@@ -120,7 +120,7 @@ def page_walk(h):
         h.m.d.sync += done.eq(Mux(burst.last, 0, burst.size))
 
     def entry_and_address(skipped):
-        mask = below(at.page_size + PAGE_BITS, 22)
+        mask = low_mask(at.page_size + PAGE_BITS, 22)
         offset = ((at.offset & mask) + skipped)[:22]
         entry = inside.entry("page_table", at.page + (offset & ~mask).any())
         return entry, Cat(C(0, PAGE_BITS), entry.frame) | (offset & mask)

@@ -5,7 +5,7 @@ from amaranth import Array, Cat, Mux, Signal
 from openrdma_rtl.lib import stream
 from openrdma_rtl.lib.bits import struct
 from openrdma_rtl.lib.dirty import dirty_set
-from openrdma_rtl.lib.fifo import queue, reservoir
+from openrdma_rtl.lib.fifo import queue, slack_queue
 from openrdma_rtl.lib.pipeline import Pipeline
 from openrdma_rtl.lib.stream import fired, new_stream, pulses
 
@@ -54,7 +54,7 @@ def handshakes(h):
     _merge(h)
     _fork(h)
     _answered(h)
-    _favour(h)
+    _priority(h)
 
 
 def _merge(h):
@@ -86,7 +86,7 @@ def _fork(h):
 def _answered(h):
     requests, responses = h.new_source("requests", _DATA), h.new_source("responses", 1)
     asked = requests.p[0]
-    o = stream.answered(h.m, "answered", requests, asked, responses)
+    o = stream.await_response(h.m, "answered", requests, asked, responses)
     carries_on = fired(o) == fired(requests)
     h.sink("answered", o)
     h.steady("answered", o)
@@ -94,15 +94,15 @@ def _answered(h):
     h.cover("answered_after_a_wait", fired(responses) & h.past(requests.valid & ~o.valid))
 
 
-def _favour(h):
-    first, second, taken = (h.free(f"favour_{name}") for name in ("first", "second", "taken"))
+def _priority(h):
+    first, second, taken = (h.free(f"priority_{name}") for name in ("first", "second", "taken"))
     run = 3
-    turn = stream.favour(h.m, "favour", first, second, taken, run)
+    turn = stream.bounded_priority(h.m, "priority", first, second, taken, run)
     passed_over = Signal(range(run + 2), name="passed_over")
     with h.m.If(taken):
         h.m.d.sync += passed_over.eq(Mux(turn & second, passed_over + 1, 0))
-    h.promise("favour_starves_nobody", (passed_over <= run) & implies(first & ~second, turn))
-    h.cover("favour_yields", first & second & ~turn)
+    h.promise("priority_starves_nobody", (passed_over <= run) & implies(first & ~second, turn))
+    h.cover("priority_yields", first & second & ~turn)
 
 
 def pipelines(h):
@@ -127,23 +127,23 @@ def lut_queue(h):
 
 def block_queue(h):
     i = h.new_source("queue", _DATA)
-    count = carries(h, "queue", i, queue(h.m, "queue", i, 4), capacity=5, latency=1)
+    count = carries(h, "queue", i, queue(h.m, "queue", i, 4), capacity=6, latency=2)
     h.promise("queue_takes_until_full", implies(count < 4, i.ready))
 
 
-def reservoirs(h):
+def slack_queues(h):
     """Items that are started while there is room, and come up to `in_flight` cycles later, fit."""
     depth, in_flight = 8, 2
     i = pulses(1).create(path=("late",))
-    o, room = reservoir(h.m, "reservoir", i, depth, in_flight)
+    o, room = slack_queue(h.m, "slack", i, depth, in_flight)
     coming = h.free("start") & room
     for _ in range(in_flight):
         coming = h.past(coming)
     h.m.d.comb += [i.valid.eq(coming), i.payload.eq(h.free("data"))]
-    h.sink("reservoir", o)
-    count = in_order(h, "reservoir", coming, i.payload, fired(o), o.valid, o.p, depth)
-    h.within("reservoir_loses_nothing", 0, count.any() & ~o.valid)
-    h.cover("reservoir_fills", ~room & (count == depth - 1))
+    h.sink("slack", o)
+    count = in_order(h, "slack", coming, i.payload, fired(o), o.valid, o.p, depth)
+    h.within("slack_loses_nothing", 0, count.any() & ~o.valid)
+    h.cover("slack_fills", ~room & (count == depth - 1))
 
 
 def marked_set(h):
@@ -166,7 +166,7 @@ def marked_set(h):
     owed = Signal(name="owed")
     h.m.d.sync += owed.eq(marked | owed & ~offered)
     h.promise("set_gives_only_what_was_marked", implies(offered, owed))
-    h.within("set_loses_no_mark", 3, owed & ~o.valid)
+    h.within("set_loses_no_mark", 4, owed & ~o.valid)
     others = Signal(range(size + 2), name="others_first")
     h.m.d.sync += others.eq(Mux(owed & ~offered, others + h.fresh(o), 0))
     h.promise("set_takes_turns", others <= size)
@@ -204,9 +204,9 @@ PROOFS = (
         sizes=(BLOCK_RAM,),
     ),
     Proof(
-        reservoirs,
+        slack_queues,
         faults=(
-            Fault(Edit("lib/fifo.py", "in_flight - 2)", "in_flight)"), "reservoir_within_capacity"),
+            Fault(Edit("lib/fifo.py", "in_flight - 2)", "in_flight)"), "slack_within_capacity"),
         ),
         depth=16,
     ),

@@ -4,11 +4,13 @@ from pathlib import Path
 
 import pytest
 
-from . import commit, credits, protection, reorder, streams
+from . import commit, credits, protection, reorder, streams, table
 from .proof import RTL, edited, outline
 
 PROOFS = [
-    proof for part in (streams, credits, reorder, commit, protection) for proof in part.PROOFS
+    proof
+    for part in (streams, table, credits, reorder, commit, protection)
+    for proof in part.PROOFS
 ]
 FAULTS = [(proof, fault) for proof in PROOFS for fault in proof.faults]
 

@@ -27,4 +27,5 @@ def contents(h, inside, name, depth):
     h.lemma(f"{name}_pointers", ((full | empty) == (head == tail)) & ~(full & empty))
     level = Mux(full, depth, (head - tail)[: len(head)])
     stored = [(n < level, inside.entry(f"{name}_queue", tail + n)) for n in range(depth)]
-    return [(inside(f"{name}__valid"), inside.read(f"{name}_queue")), *stored]
+    read = inside(f"{name}_read"), inside.read(f"{name}_queue")
+    return [(inside(f"{name}__valid"), inside(f"{name}_output")), read, *stored]

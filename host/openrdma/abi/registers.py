@@ -164,6 +164,7 @@ _COUNTERS = {
     "events_dropped": "Events that found the ring off or full.",
     "qp_errors": "QPs stopped.",
     "dma_errors": "Bursts that the DMA port answered with an error.",
+    "rx_no_buffer": "Writes that found no room, as memory was behind. A new one draws a NACK.",
 }
 COUNTERS = {
     name: Register(f"COUNT_{name.upper()}", 0x400 + 4 * n, "ro", doc)

@@ -9,11 +9,12 @@ from openrdma.abi.causes import Cause
 from openrdma.abi.config import NicConfig
 from openrdma.abi.records import EventKind
 
-from ..layouts import EVENT, FAULT, QP, QP_ERROR, counts
+from ..layouts import QP, Event, QpError, QpFault, counts
 from ..lib.bits import any_of, assign, lowest, named
 from ..lib.ram import Ram, updates
 from ..lib.stream import drain, new_stream
-from ..lib.table import TABLE_BUS, host_table, publish, selected, share_writes, written
+from ..lib.table import host_table, publish, share_writes
+from ..lib.table_bus import TABLE_BUS, selected, written
 
 
 class Faults(wiring.Component):
@@ -30,9 +31,9 @@ class Faults(wiring.Component):
         super().__init__(
             {
                 "tables": In(TABLE_BUS),
-                "i": In(stream.Signature(FAULT)).array(sources),
-                "errors": Out(updates(QP_ERROR)),
-                "events": Out(stream.Signature(EVENT)),
+                "i": In(stream.Signature(QpFault)).array(sources),
+                "errors": Out(updates(QpError)),
+                "events": Out(stream.Signature(Event)),
                 "status_changed": Out(stream.Signature(QP)),
                 "progress_changed": Out(stream.Signature(QP)),
                 "counts": Out(counts("qp_errors")),
@@ -42,7 +43,7 @@ class Faults(wiring.Component):
     def elaborate(self, platform: object) -> Module:
         m = Module()
         config, bus = self._config, self.tables
-        stop = new_stream(FAULT, "stop")
+        stop = new_stream(QpFault, "stop")
         drain(m, stop)
         with m.If(selected(bus, tables.QP_STOP)):
             m.d.sync += stop.valid.eq(1)
@@ -51,13 +52,13 @@ class Faults(wiring.Component):
         m.d.comb += assign(stop.p, qp=bus.index, cause=written(bus, tables.QP_STOP).cause)
         sources = [*self.i, stop]
 
-        fault = Signal(FAULT)
+        fault = Signal(QpFault)
         grant = Signal(len(sources))
-        errors = Ram(m, "errors", QP_ERROR, config.qps)
+        errors = Ram(m, "errors", QpError, config.qps)
         before = errors.read(fault.qp)
         qp = host_table(m, config, bus, tables.QP, "state", "generation").read(fault.qp)
         first = named(m, "first", ~before.stopped & fault.cause.any())
-        after = Signal(QP_ERROR)
+        after = Signal(QpError)
         recording = Signal()
         m.d.comb += assign(
             after,

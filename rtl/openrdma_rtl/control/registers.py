@@ -48,7 +48,7 @@ class Registers(wiring.Component):
                 "time": Out(32),
                 "table_writes": Out(stream.Signature(TABLE_WRITE)),
                 "table_refused": In(1),
-                "commands": Out(stream.Signature(layouts.COMMAND)),
+                "commands": Out(stream.Signature(layouts.Command)),
                 "start_fence": Out(1),
                 "fencing": In(1),
                 "counts": Out(layouts.counts("commands_dropped")),
@@ -94,7 +94,7 @@ class Registers(wiring.Component):
         with m.If(delayed(m, "table_written", fired(self.table_writes))):
             m.d.sync += [entry.eq(0), more.eq(0)]
 
-        commands = new_stream(layouts.COMMAND, "command")
+        commands = new_stream(layouts.Command, "command")
         record = shape_of(records.PACKET)(fit(stored[registers.COMMAND], records.PACKET.bits))
         m.d.sync += commands.valid.eq(self._hit(registers.COMMAND, -1))
         m.d.comb += assign(commands.p, record)

@@ -8,7 +8,7 @@ from openrdma.abi import registers, tables
 from openrdma.abi.config import NicConfig
 
 from ..lib.bits import delayed, shape_of, struct
-from ..lib.table import TABLE_BUS, depth
+from ..lib.table_bus import TABLE_BUS, depth
 
 _NOT_CLEARED = (tables.PAGE, tables.QP_STOP, tables.EV, tables.EV_INDEX)
 

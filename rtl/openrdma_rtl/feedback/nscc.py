@@ -12,7 +12,8 @@ from ..lib.bits import Expr, assign, extend, minus, saturated, struct
 from ..lib.divider import Divider
 from ..lib.ram import Ram, updates
 from ..lib.stream import drain
-from ..lib.table import TABLE_BUS, QpState, host_table, written
+from ..lib.table import QpState, host_table
+from ..lib.table_bus import TABLE_BUS, written
 
 _UNIT = 8
 """Like rcvd_bytes, byte counts other than cwnd are in units of 1 << _UNIT."""
@@ -24,7 +25,7 @@ _FACTOR = 12
 """Bits below 1 in the factor of a decrease, which is at most a half."""
 
 _STATE = extend(
-    layouts.CWND,
+    layouts.Cwnd,
     started=1,
     rcvd=24,
     average_delay=14 + _FRACTION,
@@ -59,9 +60,9 @@ class Nscc(wiring.Component):
                 "tables": In(TABLE_BUS),
                 "settings": In(_SETTINGS),
                 "time": In(32),
-                "tails": In(updates(layouts.QUEUE_TAIL)),
-                "i": In(stream.Signature(layouts.SAMPLE)),
-                "cwnd": Out(updates(layouts.CWND)),
+                "tails": In(updates(layouts.QueueTail)),
+                "i": In(stream.Signature(layouts.Sample)),
+                "cwnd": Out(updates(layouts.Cwnd)),
                 "opened": Out(stream.Signature(layouts.QP)),
             }
         )
@@ -80,7 +81,7 @@ class Nscc(wiring.Component):
         sent_units = sent.read(qp)
         m.submodules.divider = self._divider = Divider(32, 18)
 
-        self._sample = Signal(layouts.SAMPLE, name="sample")
+        self._sample = Signal(layouts.Sample, name="sample")
         self._facts = Signal(_FACTS, name="facts")
         self._now, self._sent = Signal(16, name="now"), Signal(24, name="sent")
         self._delivered, self._delay = Signal(12, name="delivered"), Signal(14, name="delay")

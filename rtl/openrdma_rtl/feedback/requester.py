@@ -15,11 +15,12 @@ from ..layouts import QP
 from ..lib.bits import Expr, assign, extend, minus, struct
 from ..lib.ram import mirror, updates
 from ..lib.stream import drain, fired, new_stream, pulses
-from ..lib.table import TABLE_BUS, QpState, host_table, written
+from ..lib.table import QpState, host_table
+from ..lib.table_bus import TABLE_BUS, written
 from .scoreboard import JOB
 
-_STATE = extend(layouts.ACKED, marked=1, mark_psn=14, mark_time=16)
-_INPUT = extend(layouts.FEEDBACK, command=1)
+_STATE = extend(layouts.Acked, marked=1, mark_psn=14, mark_time=16)
+_INPUT = extend(layouts.Feedback, command=1)
 _FACTS = struct(
     behind_sent=24,
     past_acked=signed(24),
@@ -49,20 +50,20 @@ class Requester(wiring.Component):
             {
                 "tables": In(TABLE_BUS),
                 "settings": In(layouts.settings(registers.HOLE_AGE)),
-                "errors": In(updates(layouts.QP_ERROR)),
-                "sent": In(updates(layouts.SENT)),
-                "i": In(stream.Signature(layouts.FEEDBACK)),
-                "commands": In(stream.Signature(layouts.COMMAND)),
+                "errors": In(updates(layouts.QpError)),
+                "sent": In(updates(layouts.Sent)),
+                "i": In(stream.Signature(layouts.Feedback)),
+                "commands": In(stream.Signature(layouts.Command)),
                 "rulings": In(pulses(1)),
-                "approved": Out(stream.Signature(layouts.COMMAND)),
-                "acked": Out(updates(layouts.ACKED)),
+                "approved": Out(stream.Signature(layouts.Command)),
+                "acked": Out(updates(layouts.Acked)),
                 "opened": Out(stream.Signature(QP)),
                 "progressed": Out(stream.Signature(QP)),
                 "completed": Out(stream.Signature(QP)),
                 "jobs": Out(stream.Signature(JOB)),
-                "samples": Out(pulses(layouts.SAMPLE)),
-                "skips": Out(pulses(layouts.SKIP)),
-                "faults": Out(stream.Signature(layouts.FAULT)),
+                "samples": Out(pulses(layouts.Sample)),
+                "skips": Out(pulses(layouts.Skip)),
+                "faults": Out(stream.Signature(layouts.QpFault)),
                 "done": Out(1),
                 "counts": Out(extend(_COUNTS, commands_cancelled=1)),
             }

@@ -11,15 +11,15 @@ from openrdma.abi.config import NicConfig
 from openrdma.abi.records import EventKind
 from openrdma.abi.tables import WINDOW_WORD
 
-from ..layouts import EVENT, QP
+from ..layouts import QP, Event
 from ..lib.bits import (
     Expr,
     assign,
-    below,
     encode,
     extend,
     in_slice,
     log2,
+    low_mask,
     lowest,
     minus,
     named,
@@ -28,7 +28,8 @@ from ..lib.bits import (
 from ..lib.pipeline import Pipeline
 from ..lib.ram import Ram
 from ..lib.stream import drain, fired, new_stream, pulses
-from ..lib.table import TABLE_BUS, depth, share_writes
+from ..lib.table import share_writes
+from ..lib.table_bus import TABLE_BUS, depth
 
 JOB = struct(
     qp=QP,
@@ -91,7 +92,7 @@ class Scoreboard(wiring.Component):
                 "tables": In(TABLE_BUS),
                 "i": In(stream.Signature(JOB)),
                 "rulings": Out(pulses(1)),
-                "events": Out(stream.Signature(EVENT)),
+                "events": Out(stream.Signature(Event)),
             }
         )
 
@@ -174,14 +175,14 @@ class Scoreboard(wiring.Component):
         p.outside = minus(number, step.low[_BIT:])[-1] | minus(step.high[_BIT:], number)[-1]
         p.low = Mux(number == step.low[_BIT:], step.low[:_BIT], 0)
         p.high = Mux(number == step.high[_BIT:], step.high[:_BIT], WINDOW_WORD - 1)
-        high_part = below(job.base[:_BIT], WINDOW_WORD)
+        high_part = low_mask(job.base[:_BIT], WINDOW_WORD)
         from_bitmap = job.bitmap & Mux(kind == _Step.MARK_LOW, ~high_part, high_part)
         single = (kind == _Step.MARK_PSN) | (kind == _Step.RULE)
         whole = ((kind == _Step.CLEAR) | (kind == _Step.REPORT)).replicate(WINDOW_WORD)
         p.bits = Mux(single, 1 << job.psn[:_BIT], from_bitmap | whole)
         p.step()
-        through_high = Cat(C(1, 1), below(p.high, WINDOW_WORD - 1))
-        p.bits = Mux(p.outside, 0, p.bits & through_high & ~below(p.low, WINDOW_WORD))
+        through_high = Cat(C(1, 1), low_mask(p.high, WINDOW_WORD - 1))
+        p.bits = Mux(p.outside, 0, p.bits & through_high & ~low_mask(p.low, WINDOW_WORD))
 
     def _update(self, m: Module, p: Pipeline) -> None:
         words = depth(self._config, tables.SCOREBOARD)

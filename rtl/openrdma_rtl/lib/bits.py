@@ -25,8 +25,13 @@ def struct(**fields: Any) -> data.StructLayout:
     return data.StructLayout(fields)
 
 
-def extend(base: data.StructLayout, **fields: Any) -> data.StructLayout:
-    return data.StructLayout(dict(base.members) | fields)
+def fields_of(layout: Any) -> dict[str, Any]:
+    """The shape of each field of a layout, or of a `data.Struct` class."""
+    return {name: field.shape for name, field in data.Layout.cast(layout)}
+
+
+def extend(base: Any, **fields: Any) -> data.StructLayout:
+    return data.StructLayout(fields_of(base) | fields)
 
 
 def shape_of(layout: Layout) -> data.FlexibleLayout:
@@ -71,11 +76,35 @@ def off_wire(header: Layout, lanes: Expr, at: int = 0) -> Expr:
 
 
 def assign(target: Expr, source: Expr = None, /, **values: Expr) -> list[Expr]:
-    """Statements that set the named fields, and copy the others that `source` also has."""
+    """Statements that set the named fields, and copy the others that `source` also has.
+
+    It leaves the rest alone, so use it to change part of a payload, and `drive` for a whole one.
+    """
     if source is not None:
-        names = {name for name, _ in source.shape()} & {name for name, _ in target.shape()}
+        names = fields_of(source.shape()).keys() & fields_of(target.shape()).keys()
         values = {name: source[name] for name in sorted(names)} | values
     return [target[name].eq(value) for name, value in values.items()]
+
+
+def drive(target: Expr, /, *sources: Expr, **values: Expr) -> list[Expr]:
+    """Statements that set every field: to its named value, or from the first source that has it.
+
+    A field that neither gives is an error, so a renamed one cannot go undriven.
+    """
+    wanted = fields_of(target.shape())
+    for source in sources:
+        given = wanted.keys() & fields_of(source.shape()).keys()
+        values = {name: source[name] for name in wanted if name in given} | values
+    if missing := [name for name in wanted if name not in values]:
+        raise ValueError(f"nothing drives {', '.join(missing)} of {Value.cast(target)!r}")
+    return assign(target, **values)
+
+
+def make(m: Module, name: str, layout: Any, /, *sources: Expr, **values: Expr) -> Any:
+    """A wire of this layout, with every field driven."""
+    wire = Signal(layout, name=name)
+    m.d.comb += drive(wire, *sources, **values)
+    return wire
 
 
 def named(m: Module, name: str, value: Expr) -> Expr:
@@ -85,13 +114,15 @@ def named(m: Module, name: str, value: Expr) -> Expr:
     return signal
 
 
-def delayed(m: Module, name: str, value: Expr) -> Expr:
-    signal = Signal.like(value, name=name)
-    m.d.sync += signal.eq(value)
-    return signal
+def delayed(m: Module, name: str, value: Expr, cycles: int = 1) -> Expr:
+    for left in reversed(range(cycles)):
+        signal = Signal.like(value, name=f"{name}_in_{left}" if left else name)
+        m.d.sync += signal.eq(value)
+        value = signal
+    return value
 
 
-def below(n: Expr, width: int) -> Expr:
+def low_mask(n: Expr, width: int) -> Expr:
     """A mask of the n lowest bits."""
     return ~(C((1 << width) - 1, width) << n)[:width]
 
@@ -103,12 +134,12 @@ def spread(mask: Expr, times: int = 8) -> Expr:
 
 def in_slice(base: Expr, bits: Expr, index: Expr) -> Expr:
     """An index wrapped into an aligned slice of 1 << bits entries."""
-    return base | (fit(index, len(base)) & below(bits, len(base)))
+    return base | (fit(index, len(base)) & low_mask(bits, len(base)))
 
 
 def minus(a: Expr, b: Expr) -> Expr:
     """How far a is ahead of b, on a circle as wide as a; negative if it is behind."""
-    return (a - b)[: len(a)].as_signed()
+    return (Value.cast(a) - Value.cast(b))[: len(a)].as_signed()
 
 
 def choose(index: Expr, options: Sequence[Expr]) -> Expr:

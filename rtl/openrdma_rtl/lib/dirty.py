@@ -7,7 +7,7 @@ from amaranth import Cat, Module, Mux, Signal
 from .bits import Expr, delayed, fit, log2, named, struct
 from .fifo import queue
 from .ram import Ram
-from .stream import free, new_stream
+from .stream import free, new_stream, stallable
 
 
 def dirty_set(
@@ -26,7 +26,7 @@ def dirty_set(
         index = Mux(mark.valid, fit(mark.payload, bits), index)
     index = named(m, f"{name}_mark", index)
     for n, mark in enumerate(marks):
-        if hasattr(mark, "ready"):
+        if stallable(mark):
             m.d.comb += mark.ready.eq(~Cat(other.valid for other in marks[:n]).any())
 
     # An index is in the set while its two bits differ, so each RAM has one writer.

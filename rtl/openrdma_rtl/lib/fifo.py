@@ -4,25 +4,32 @@ Those of amaranth.lib derive both from a level counter that the handshakes feed,
 LUTs and a carry chain into every stall path that passes through one.
 """
 
-from amaranth import Module, Shape, Signal
+from amaranth import Module, Shape, Signal, Value
 from amaranth.lib.memory import Memory
 
-from .bits import Expr, delayed, log2
-from .ram import Ram
-from .stream import fired, free, new_stream
+from .bits import delayed, log2
+from .ram import Ram, RamStyle
+from .stream import Stream, fired, free, new_stream, stallable
 
 _LUT_RAM = 32
 
 
-def queue(m: Module, name: str, i: Expr, depth: int) -> Expr:
-    """Full rate. Latency 1 in LUT RAM, up to 32 deep; 2 in block RAM. `depth` is a power of two.
+def queue_latency(depth: int) -> int:
+    """A short queue is in LUT RAM, and a long one in block RAM."""
+    return 1 if depth <= _LUT_RAM else 3
+
+
+def queue(m: Module, name: str, i: Stream, depth: int) -> Stream:
+    """Full rate. `depth` is a power of two.
 
     If `i` cannot be stalled, what comes while the queue is full is lost.
     """
     return _queue(m, name, i, depth)[0]
 
 
-def reservoir(m: Module, name: str, i: Expr, depth: int, in_flight: int) -> tuple[Expr, Expr]:
+def slack_queue(
+    m: Module, name: str, i: Stream, depth: int, in_flight: int
+) -> tuple[Stream, Value]:
     """A queue at the end of a pipeline that cannot stall, and whether that may start another item.
 
     `in_flight` is the most that the pipeline holds.
@@ -31,27 +38,34 @@ def reservoir(m: Module, name: str, i: Expr, depth: int, in_flight: int) -> tupl
     return o, delayed(m, f"{name}_room", used < depth - in_flight - 2)
 
 
-def _queue(m: Module, name: str, i: Expr, depth: int) -> tuple[Expr, Expr]:
+def _queue(m: Module, name: str, i: Stream, depth: int) -> tuple[Stream, Value]:
     shape, bits = i.payload.shape(), log2(depth)
     head, tail = Signal(bits, name=f"{name}_head"), Signal(bits, name=f"{name}_tail")
     full, empty = Signal(name=f"{name}_full"), Signal(init=1, name=f"{name}_empty")
     push, pop = Signal(name=f"{name}_push"), Signal(name=f"{name}_pop")
     o = new_stream(shape, name)
     m.d.comb += push.eq(i.valid & ~full)
-    if hasattr(i, "ready"):
+    if stallable(i):
         m.d.comb += i.ready.eq(~full)
 
     if depth <= _LUT_RAM:
         width = Shape.cast(shape).width
-        memory = m.submodules[f"{name}_queue"] = Memory(shape=width, depth=depth, init=[])
+        memory = Memory(shape=width, depth=depth, init=[], attrs={"ram_style": RamStyle.LUT.value})
+        m.submodules[f"{name}_queue"] = memory
         write, read = memory.write_port(), memory.read_port(domain="comb")
         m.d.comb += [write.addr.eq(head), write.data.eq(i.payload), write.en.eq(push)]
         m.d.comb += [read.addr.eq(tail), o.p.eq(read.data), o.valid.eq(~empty), pop.eq(fired(o))]
     else:
-        ram = Ram(m, f"{name}_queue", shape, depth, block=True)
+        ram = Ram(m, f"{name}_queue", shape, depth, RamStyle.BLOCK)
         ram.write(head, i.payload, push)
-        m.d.comb += [pop.eq(~empty & free(o)), o.p.eq(ram.read(tail, pop))]
-        m.d.sync += o.valid.eq(~empty | ~free(o))
+        # An item waits in the RAM's read port, and then in its output register.
+        read = Signal(name=f"{name}_read")
+        output = Signal(shape, name=f"{name}_output", reset_less=True)
+        m.d.comb += [pop.eq(~empty & (~read | free(o))), o.p.eq(output)]
+        m.d.sync += [read.eq(~empty | read & ~free(o)), o.valid.eq(read | ~free(o))]
+        entry = ram.read(tail, pop)
+        with m.If(read & free(o)):
+            m.d.sync += output.eq(entry)
 
     next_head, next_tail = (head + 1)[:bits], (tail + 1)[:bits]
     with m.If(push):

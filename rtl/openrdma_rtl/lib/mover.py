@@ -4,7 +4,7 @@ from amaranth import Cat, Module, Mux, Signal
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
-from .bits import Expr, assign, below, choose, log2, spread, struct
+from .bits import Expr, assign, choose, log2, low_mask, spread, struct
 from .pipeline import Pipeline
 from .ram import Ram, updates
 from .stream import fired, new_pulses, new_stream, pulses
@@ -88,7 +88,7 @@ class Mover(wiring.Component):
         p.number, p.last = step.number, step.last
         p.lead, p.end = plan.job.lead, plan.end
         p.address = (plan.address + p.number)[: len(plan.address)]
-        p.from_odd = below(p.shift, lanes) ^ p.address[0].replicate(lanes)
+        p.from_odd = low_mask(p.shift, lanes) ^ p.address[0].replicate(lanes)
         for n in range(len(self._depths)):
             p.read(f"even{n}", self._bank(m, n, 0), (p.address + 1)[1:])
             p.read(f"odd{n}", self._bank(m, n, 1), p.address[1:])
@@ -107,7 +107,7 @@ class Mover(wiring.Component):
         p.data = odd & from_odd | even & ~from_odd
         p.low, p.high = before(p.lead), before(p.end)
         p.step()
-        p.keep = below(p.high, lanes) & ~below(p.low, lanes)
+        p.keep = low_mask(p.high, lanes) & ~low_mask(p.low, lanes)
         p.rotate("data", "shift", 8)
         p.data = p.data & spread(p.keep)
         m.d.comb += assign(

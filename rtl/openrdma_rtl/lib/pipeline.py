@@ -6,6 +6,8 @@ from amaranth import Module, Signal, Value
 
 from .bits import Expr, choose
 from .ram import Ram
+from .stream import Stream, stallable
+from .table import Table
 
 
 class Pipeline:
@@ -18,15 +20,17 @@ class Pipeline:
     In waveforms, `x_2` is `x` in stage 2. Call `finish` last, outside any `m.If`.
     """
 
-    def __init__(self, m: Module, i: Expr, name: str = "", *, elastic: bool = False) -> None:
-        self._elastic = elastic or not hasattr(i, "ready")
+    def __init__(self, m: Module, i: Stream, name: str = "", *, elastic: bool = False) -> None:
+        self._elastic = elastic or not stallable(i)
+        self._stalls = stallable(i)
         self._m = m
         self._prefix = f"{name}_" if name else ""
         self._valid = [i.valid]
         self._ready = [Signal(name=f"{self._prefix}ready_0")]
-        self._moves = [Signal(name=f"{self._prefix}moves_0")]
+        self._moves: list[Signal] = []
+        self._lookups_end = 0
         self._loads: list[list[Expr]] = [[]]
-        self._wires: list[Expr] = [i.ready.eq(self._ready[0])] if hasattr(i, "ready") else []
+        self._wires: list[Expr] = [i.ready.eq(self._ready[0])] if stallable(i) else []
         self._values: dict[str, dict[int, Expr]] = {}
 
     @property
@@ -40,11 +44,22 @@ class Pipeline:
     @property
     def moves(self) -> Expr:
         """An item leaves the current stage."""
-        return self._moves[-1]
+        return self._moves_from(self._stage)
+
+    @property
+    def latency(self) -> int:
+        """Cycles from the input to the current stage, without stalls."""
+        return self._stage
 
     @property
     def _stage(self) -> int:
         return len(self._valid) - 1
+
+    def _moves_from(self, stage: int) -> Signal:
+        """A lookup needs these of stages that are yet to be described."""
+        for later in range(len(self._moves), stage + 1):
+            self._moves.append(Signal(name=f"{self._prefix}moves_{later}"))
+        return self._moves[stage]
 
     def _signal(self, name: str, stage: int, like: Expr) -> Expr:
         return Signal.like(like, name=f"{self._prefix}{name}_{stage}", reset_less=True)
@@ -61,6 +76,8 @@ class Pipeline:
         if name.startswith("_"):
             raise AttributeError(name)
         copies = self._values[name]
+        if max(copies) > self._stage:
+            raise ValueError(f"{name} comes in stage {max(copies)}, not {self._stage}")
         for stage in range(max(copies), self._stage):
             assert self._loads, f"{name} was first read after finish"
             copies[stage + 1] = self._signal(name, stage + 1, copies[stage])
@@ -70,19 +87,45 @@ class Pipeline:
     def step(self, keep: Expr = 1) -> None:
         """End a stage. An item for which `keep` is false goes no further."""
         stage = self._stage + 1
+        if self._stalls and stage <= self._lookups_end and isinstance(keep, Value):
+            raise ValueError("an item cannot be dropped while its lookup is under way")
         valid = Signal(name=f"{self._prefix}valid_{stage}")
         ready = Signal(name=f"{self._prefix}ready_{stage}")
         self._wires.append(self.ready.eq(ready | ~valid if self._elastic else ~valid))
         self._m.d.sync += valid.eq(self.moves & keep | valid & ~ready)
         self._valid.append(valid)
         self._ready.append(ready)
-        self._moves.append(Signal(name=f"{self._prefix}moves_{stage}"))
         self._loads.append([])
 
-    def read(self, name: str, ram: Ram, index: Expr, *, transparent: bool = False) -> None:
-        """The next stage has the entry as `name`."""
-        entry = ram.read(index, self.moves, transparent=transparent)
-        self._values[name] = {self._stage + 1: entry}
+    def read(
+        self,
+        name: str,
+        ram: Table | Ram,
+        index: Expr,
+        *,
+        transparent: bool = False,
+        bypass: bool = False,
+    ) -> None:
+        """Start a lookup. The entry comes as `name`, as many stages on as the table's latency.
+
+        With `bypass` it holds all writes of earlier cycles for as long as the item is in that
+        stage. So the item may write it back from there, or at half rate from the next stage.
+        `transparent` is the like for a bare `Ram`, and covers only a write in the read's cycle.
+        """
+        if isinstance(ram, Ram):
+            arrives, entry = self._stage + 1, ram.read(index, self.moves, transparent=transparent)
+        else:
+            arrives = self._stage + ram.latency
+            moves = [self._moves_from(stage) for stage in range(self._stage, arrives + 1)]
+            wire, bypass = f"{self._prefix}{name}_{arrives}", bypass or transparent
+            entry = ram.lookup(wire, index, moves, stalls=self._stalls, bypass=bypass)
+            self._lookups_end = max(self._lookups_end, arrives)
+        self._values[name] = {arrives: entry}
+
+    def wait_for(self, *names: str) -> None:
+        """End stages until these entries have come."""
+        while any(max(self._values[name]) > self._stage for name in names):
+            self.step()
 
     def latch(self, name: str, value: Expr, when: Expr) -> None:
         """The next stage has, as `name`, the value of the latest item for which `when` held."""
@@ -108,7 +151,7 @@ class Pipeline:
         if o is not None:
             m.d.comb += o.valid.eq(self.valid)
         for stage, loads in enumerate(self._loads):
-            m.d.comb += self._moves[stage].eq(self._valid[stage] & self._ready[stage])
+            m.d.comb += self._moves_from(stage).eq(self._valid[stage] & self._ready[stage])
             with m.If(self._moves[stage]):
                 m.d.sync += loads
         self._loads = []

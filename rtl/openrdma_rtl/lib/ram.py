@@ -1,5 +1,7 @@
 """RAM with one writer and synchronous readers. Nothing relies on its contents at power-up."""
 
+from enum import Enum
+
 from amaranth import Cat, Module, Shape, ShapeCastable
 from amaranth.lib import data, wiring
 from amaranth.lib.memory import Memory
@@ -13,18 +15,40 @@ def updates(shape: Expr) -> wiring.Signature:
     return wiring.Signature({"valid": Out(1), "index": Out(24), "entry": Out(shape)})
 
 
+class RamStyle(Enum):
+    """The values of the `ram_style` attribute."""
+
+    LUT = "distributed"
+    BLOCK = "block"
+    ULTRA = "ultra"
+
+
+URAM_ROWS = 4096
+_LUT_ROWS = 64
+_URAM_BITS = 1 << 19
+
+
+def style_for(depth: int, width: int) -> RamStyle:
+    """Left to the tools, a narrow table goes into LUTs, and logic grows with the capacities."""
+    if depth <= _LUT_ROWS:
+        return RamStyle.LUT
+    # An UltraRAM has one shape, so a shallower table would waste most of it.
+    return RamStyle.ULTRA if depth >= URAM_ROWS and depth * width >= _URAM_BITS else RamStyle.BLOCK
+
+
 class Ram:
-    """Call its methods outside any `m.If`. A read in the cycle of a write gives the old entry."""
+    """The bare RAM under a `Table` or a queue, which put the registers around it.
+
+    Call its methods outside any `m.If`. A read in the cycle of a write gives the old entry.
+    """
 
     def __init__(
-        self, m: Module, name: str, shape: Expr, depth: int, *, block: bool = False
+        self, m: Module, name: str, shape: Expr, depth: int, style: RamStyle | None = None
     ) -> None:
         self._m = m
         self._shape = shape
         width = Shape.cast(shape).width
-        # Left alone, a narrow table goes into LUTs, and logic would grow with the capacities.
-        block = (block or depth >= 256) and depth * width < 1 << 19
-        attrs = {"ram_style": "block"} if block else {}
+        attrs = {"ram_style": (style or style_for(depth, width)).value}
         self._memory = m.submodules[name] = Memory(shape=width, depth=depth, init=[], attrs=attrs)
         self._port = self._memory.write_port()
 
@@ -43,7 +67,7 @@ def mirror(m: Module, name: str, source: Expr, depth: int, *fields: str, **low_b
     """A copy of another block's table, or of some fields of it, whole or only their low bits."""
     shape, entry = source.entry.shape(), source.entry
     if fields or low_bits:
-        widths = {field: shape[field].width for field in fields} | low_bits
+        widths = {field: data.Layout.cast(shape)[field].width for field in fields} | low_bits
         shape = data.StructLayout(widths)
         entry = Cat(entry[field][:bits] for field, bits in widths.items())
     ram = Ram(m, name, shape, depth)

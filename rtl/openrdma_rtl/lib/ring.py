@@ -2,7 +2,7 @@
 
 from amaranth import Module, Signal
 
-from .bits import Expr, below, delayed
+from .bits import Expr, delayed, low_mask
 
 
 class RingProducer:
@@ -15,7 +15,7 @@ class RingProducer:
         self.take = Signal(name=f"{name}_take")
         produced = Signal(32, name=f"{name}_produced")
         self.sequence = produced + 1
-        mask = delayed(m, f"{name}_mask", below(size_bits, 17))
+        mask = delayed(m, f"{name}_mask", low_mask(size_bits, 17))
         with m.If(size_bits == 0):
             m.d.sync += produced.eq(consumed)
         with m.Elif(self.take):

@@ -1,50 +1,57 @@
 """Handshakes, written once. `valid` never waits for `ready`."""
 
 from collections.abc import Sequence
+from typing import TypeAlias
 
 from amaranth import Cat, Module, Mux, Signal, Value
-from amaranth.lib import stream, wiring
-from amaranth.lib.wiring import Out
+from amaranth.hdl import ShapeLike, ValueLike
+from amaranth.lib import stream
 
-from .bits import Expr, any_of, lowest, named
+from .bits import any_of, lowest, named
+
+Stream: TypeAlias = stream.Interface
 
 
-def pulses(shape: Expr) -> wiring.Signature:
+def pulses(shape: ShapeLike) -> stream.Signature:
     """A stream that cannot be stalled."""
-    return wiring.Signature({"valid": Out(1), "payload": Out(shape)})
+    return stream.Signature(shape, always_ready=True)
 
 
-def new_stream(shape: Expr, name: str) -> Expr:
+def stallable(port: Stream) -> bool:
+    return isinstance(getattr(port, "ready", None), Signal)
+
+
+def new_stream(shape: ShapeLike, name: str) -> Stream:
     return stream.Signature(shape).create(path=(name,))
 
 
-def new_pulses(shape: Expr, name: str) -> Expr:
+def new_pulses(shape: ShapeLike, name: str) -> Stream:
     return pulses(shape).create(path=(name,))
 
 
-def fired(port: Expr) -> Expr:
+def fired(port: Stream) -> Value:
     return port.valid & port.ready
 
 
-def free(o: Expr) -> Expr:
+def free(o: Stream) -> Value:
     """Whether a registered output can be loaded in this cycle."""
     return ~o.valid | o.ready
 
 
-def drain(m: Module, *outputs: Expr) -> None:
+def drain(m: Module, *outputs: Stream) -> None:
     """Lower the `valid` of registered outputs once taken. Later statements may raise it again."""
     for o in outputs:
         with m.If(o.ready):
             m.d.sync += o.valid.eq(0)
 
 
-def link(m: Module, source: Expr, sink: Expr) -> None:
+def link(m: Module, source: Stream, sink: Stream) -> None:
     m.d.comb += [sink.valid.eq(source.valid), sink.payload.eq(source.payload)]
-    if hasattr(source, "ready"):
+    if stallable(source):
         m.d.comb += source.ready.eq(sink.ready)
 
 
-def skid(m: Module, name: str, i: Expr) -> Expr:
+def skid(m: Module, name: str, i: Stream) -> Stream:
     """Register `ready`, to cut a stall path. Full rate, latency 0."""
     o = new_stream(i.payload.shape(), name)
     parked = Signal(name=f"{name}_parked")
@@ -60,7 +67,7 @@ def skid(m: Module, name: str, i: Expr) -> Expr:
     return o
 
 
-def merge(m: Module, name: str, sources: Sequence[Expr]) -> Expr:
+def merge(m: Module, name: str, sources: Sequence[Stream]) -> Stream:
     """The first source with something to give goes into a register. Latency 1."""
     o = new_stream(sources[0].payload.shape(), name)
     grant = named(m, f"{name}_grant", lowest(Cat(source.valid for source in sources)))
@@ -75,7 +82,7 @@ def merge(m: Module, name: str, sources: Sequence[Expr]) -> Expr:
     return o
 
 
-def fork(m: Module, name: str, i: Expr, *branches: tuple[Expr, Expr]) -> None:
+def fork(m: Module, name: str, i: Stream, *branches: tuple[Stream, ValueLike]) -> None:
     """Offer `i` to each (stream, wanted) at once; it is taken when all that want it have it.
 
     The caller drives the payloads.
@@ -89,18 +96,22 @@ def fork(m: Module, name: str, i: Expr, *branches: tuple[Expr, Expr]) -> None:
     m.d.sync += served.eq(Mux(i.valid & ~i.ready, done, 0))
 
 
-def favour(m: Module, name: str, first: Expr, second: Expr, taken: Expr, run: int) -> Expr:
-    """Whether it is the turn of `first`, which goes up to `run` times while `second` waits."""
+def bounded_priority(
+    m: Module, name: str, first: Value, second: Value, taken: Value, run: int
+) -> Value:
+    """An arbiter: whether `first` wins, which it does up to `run` times while `second` waits."""
     streak = Signal(range(run + 1), name=f"{name}_streak")
     spent = Signal(name=f"{name}_spent")
-    turn = named(m, f"{name}_turn", first & ~(second & spent))
+    grant = named(m, f"{name}_grant", first & ~(second & spent))
     with m.If(taken):
-        m.d.sync += streak.eq(Mux(turn & second, streak + 1, 0))
-        m.d.sync += spent.eq(turn & second & (streak == run - 1))
-    return turn
+        m.d.sync += streak.eq(Mux(grant & second, streak + 1, 0))
+        m.d.sync += spent.eq(grant & second & (streak == run - 1))
+    return grant
 
 
-def answered(m: Module, name: str, requests: Expr, asked: Expr, responses: Expr) -> Expr:
+def await_response(
+    m: Module, name: str, requests: Stream, asked: Value, responses: Stream
+) -> Stream:
     """Hold each request that `asked` until the next response is there, and take both together."""
     o = new_stream(requests.payload.shape(), name)
     m.d.comb += [

@@ -11,10 +11,10 @@ from openrdma.abi.wire import Ecn, Opcode, Protocol
 
 from ..layouts import (
     BUFFER_ADDRESS,
-    FEEDBACK,
-    REQUEST,
     SIZE,
     ArrivalKind,
+    Feedback,
+    Request,
     counts,
     header_words,
     settings,
@@ -22,7 +22,8 @@ from ..layouts import (
 from ..lib.bits import Expr, assign, log2, off_wire
 from ..lib.pipeline import Pipeline
 from ..lib.stream import fired, pulses
-from ..lib.table import TABLE_BUS, host_table
+from ..lib.table import host_table
+from ..lib.table_bus import TABLE_BUS
 from .parser import PARSED
 
 _TO_BODY = header_words(wire.UDP, wire.BTH)
@@ -36,7 +37,7 @@ _SETTINGS = settings(
 )
 _COUNTS = counts(
     "rx_frames", "rx_overruns", "rx_bad_frames", "rx_bad_icrc", "rx_foreign", "rx_bad_qp",
-    "rx_trimmed",
+    "rx_trimmed", "rx_no_buffer",
 )  # fmt: skip
 
 
@@ -67,8 +68,8 @@ class Classifier(wiring.Component):
                 "tables": In(TABLE_BUS),
                 "settings": In(_SETTINGS),
                 "i": In(pulses(PARSED)),
-                "requests": Out(stream.Signature(REQUEST)),
-                "feedback": Out(stream.Signature(FEEDBACK)),
+                "requests": Out(stream.Signature(Request)),
+                "feedback": Out(stream.Signature(Feedback)),
                 "judged": Out(pulses(BUFFER_ADDRESS)),
                 "counts": Out(_COUNTS),
             }

@@ -9,13 +9,14 @@ from openrdma.abi.causes import Cause
 from openrdma.abi.config import NicConfig
 from openrdma.abi.wire import Syndrome
 
-from ..layouts import ACK, FAULT, FLAG_BYTES, PLACED, QP, QP_ERROR, STORE, ActionKind, counts
+from ..layouts import FLAG_BYTES, QP, Ack, ActionKind, Placed, QpError, QpFault, Store, counts
 from ..lib.bits import Expr, assign, build, log2, struct
 from ..lib.fifo import queue
 from ..lib.pipeline import Pipeline
 from ..lib.ram import Ram, mirror, updates
-from ..lib.stream import answered, fired, fork, new_stream, pulses
-from ..lib.table import TABLE_BUS, share_writes, written
+from ..lib.stream import await_response, fired, fork, new_stream, pulses
+from ..lib.table import share_writes
+from ..lib.table_bus import TABLE_BUS, written
 
 _DEPTH = 512
 """Writes in flight: 2 µs of the smallest packets."""
@@ -37,13 +38,13 @@ class Commit(wiring.Component):
         super().__init__(
             {
                 "tables": In(TABLE_BUS),
-                "errors": In(updates(QP_ERROR)),
-                "i": In(stream.Signature(PLACED)),
+                "errors": In(updates(QpError)),
+                "i": In(stream.Signature(Placed)),
                 "payload_responses": In(pulses(1)),
                 "flag_responses": In(pulses(1)),
-                "flags": Out(stream.Signature(STORE)),
-                "acks": Out(stream.Signature(ACK)),
-                "faults": Out(stream.Signature(FAULT)).array(2),
+                "flags": Out(stream.Signature(Store)),
+                "acks": Out(stream.Signature(Ack)),
+                "faults": Out(stream.Signature(QpFault)).array(2),
                 "done": Out(1),
                 "counts": Out(counts("flags")),
             }
@@ -59,7 +60,7 @@ class Commit(wiring.Component):
         """A pipeline of the `record`s whose response has come, and whether it was an `error`."""
         waiting = queue(m, f"{name}_waiting", i, _DEPTH)
         errors = queue(m, f"{name}_responses", responses, 2 * _DEPTH)
-        p = Pipeline(m, answered(m, name, waiting, waiting.p[asked], errors), name)
+        p = Pipeline(m, await_response(m, name, waiting, waiting.p[asked], errors), name)
         p.record, p.error = waiting.p, waiting.p[asked] & errors.p
         return p
 

@@ -6,14 +6,15 @@ from amaranth.lib.wiring import In, Out
 
 from openrdma.abi.config import NicConfig
 
-from ..layouts import ACTION, BUFFER_ADDRESS, PLACED, ActionKind
+from ..layouts import BUFFER_ADDRESS, Action, ActionKind, Placed
 from ..lib.bits import Expr, assign, log2, struct
-from ..lib.fifo import reservoir
+from ..lib.fifo import slack_queue
 from ..lib.mover import IN_FLIGHT, Mover
 from ..lib.pipeline import Pipeline
 from ..lib.ram import updates
 from ..lib.stream import fired, fork, link, new_pulses, new_stream, pulses
-from ..lib.table import TABLE_BUS, extend_bus, publish
+from ..lib.table import publish
+from ..lib.table_bus import TABLE_BUS, extend_bus
 from ..translation import PageWalk, axi_length
 from .pool import page_beats
 
@@ -39,9 +40,9 @@ class Placement(wiring.Component):
                 "tables": In(TABLE_BUS),
                 "received": In(updates(config.data_width)),
                 "parked": In(updates(config.data_width)),
-                "i": In(stream.Signature(ACTION)),
+                "i": In(stream.Signature(Action)),
                 "beats": Out(stream.Signature(write_beat(config))),
-                "placed": Out(stream.Signature(PLACED)),
+                "placed": Out(stream.Signature(Placed)),
                 "released": Out(pulses(BUFFER_ADDRESS)),
                 "emptied": Out(pulses(13)),
             }
@@ -60,7 +61,7 @@ class Placement(wiring.Component):
 
         beat, done = mover.o.payload, mover.done
         shifted = new_pulses(write_beat(config), "shifted")
-        beats, room = reservoir(m, "beats", shifted, 32, IN_FLIGHT)
+        beats, room = slack_queue(m, "beats", shifted, 32, IN_FLIGHT)
         link(m, beats, self.beats)
         m.d.comb += [shifted.valid.eq(mover.o.valid), mover.room.eq(room)]
         m.d.comb += assign(
@@ -75,7 +76,7 @@ class Placement(wiring.Component):
         return m
 
     def _translate(self, m: Module) -> Expr:
-        m.submodules.pages = pages = PageWalk(self._config, ACTION)
+        m.submodules.pages = pages = PageWalk(self._config, Action)
         extend_bus(m, self.tables, pages)
         action = self.i.p
         kind = action.then.kind.as_value()

@@ -7,12 +7,12 @@ from amaranth.lib.wiring import In, Out
 from openrdma.abi.config import NicConfig
 
 from ..control.fence import SECTION
-from ..layouts import ACTION, BACKLOG, LOCATION, SIZE, ActionKind
+from ..layouts import BACKLOG, SIZE, Action, ActionKind, Location
 from ..lib.bits import Expr, assign, delayed, log2, named, struct
 from ..lib.fifo import queue
 from ..lib.ram import Ram, mirror, updates
-from ..lib.stream import drain, favour, fired, fork, new_stream, pulses
-from ..lib.table import TABLE_BUS
+from ..lib.stream import bounded_priority, drain, fired, fork, new_stream, pulses
+from ..lib.table_bus import TABLE_BUS
 
 _DIRECT_IN_A_ROW = 8
 
@@ -37,8 +37,8 @@ class ReorderPool(wiring.Component):
             {
                 "tables": In(TABLE_BUS),
                 "received": In(updates(config.data_width)),
-                "i": In(stream.Signature(ACTION)),
-                "o": Out(stream.Signature(ACTION)),
+                "i": In(stream.Signature(Action)),
+                "o": Out(stream.Signature(Action)),
                 "parked": Out(updates(config.data_width)),
                 "emptied": In(pulses(13)),
                 "sections": Out(SECTION).array(2),
@@ -48,9 +48,9 @@ class ReorderPool(wiring.Component):
     def elaborate(self, platform: object) -> Module:
         m = Module()
         config, action = self._config, self.i.p
-        note = struct(location=LOCATION, size=SIZE, lane=log2(config.beat_bytes))
+        note = struct(location=Location, size=SIZE, lane=log2(config.beat_bytes))
         notes = Ram(m, "notes", note, config.reorder_pages)
-        direct, ordered = new_stream(ACTION, "to_direct"), new_stream(ACTION, "to_ordered")
+        direct, ordered = new_stream(Action, "to_direct"), new_stream(Action, "to_ordered")
         m.d.comb += [direct.p.eq(action), ordered.p.eq(action)]
         later = Mux(_unparks(action), action.pages.any(), action.then.kind != ActionKind.NONE)
         unparking = Signal(range(2 * config.reorder_pages + 1))
@@ -137,7 +137,7 @@ class ReorderPool(wiring.Component):
         note, first_beat = notes.read(page), self._first_beat(m, "page_start", page)
         noted = Signal()
         unparks = named(m, "unparks", _unparks(run))
-        go_direct = favour(m, "direct", direct.valid, noted, ~o.valid, _DIRECT_IN_A_ROW)
+        go_direct = bounded_priority(m, "direct", direct.valid, noted, ~o.valid, _DIRECT_IN_A_ROW)
         go_ordered = named(m, "go_ordered", ~o.valid & ~go_direct & noted)
         last = delayed(m, "last_page", ~unparks | (done + 1 == run.pages))
         m.d.sync += noted.eq(ordered.valid & ~go_ordered)

@@ -9,16 +9,17 @@ from openrdma.abi.config import NicConfig
 from openrdma.abi.records import RAW_SLOT, RAW_TRAILER
 from openrdma.abi.wire import Opcode
 
-from ..layouts import ARRIVAL, FLAG_BYTES, REQUEST, SIZE, ArrivalKind, counts, settings
+from ..layouts import FLAG_BYTES, SIZE, Arrival, ArrivalKind, Request, counts, settings
 from ..lib.bits import Expr, assign, build, extend, named
 from ..lib.pipeline import Pipeline
 from ..lib.stream import drain, fired
-from ..lib.table import TABLE_BUS, extend_bus, host_table
+from ..lib.table import host_table
+from ..lib.table_bus import TABLE_BUS, extend_bus
 from ..translation import RegionCheck
 from .classifier import has_immediate, is_write
 from .rings import PagedRing
 
-_CHECKED = extend(ARRIVAL, port=3)
+_CHECKED = extend(Arrival, port=3)
 
 
 class Protection(wiring.Component):
@@ -34,8 +35,8 @@ class Protection(wiring.Component):
             {
                 "tables": In(TABLE_BUS),
                 "settings": In(settings(registers.RAW_RING, registers.RAW_CONSUMED)),
-                "i": In(stream.Signature(REQUEST)),
-                "o": Out(stream.Signature(ARRIVAL)),
+                "i": In(stream.Signature(Request)),
+                "o": Out(stream.Signature(Arrival)),
                 "counts": Out(counts("rx_raw_dropped")),
             }
         )

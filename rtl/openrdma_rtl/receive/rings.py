@@ -5,7 +5,7 @@ from amaranth import Module, Signal
 from openrdma.abi.registers import PAGED_RING
 from openrdma.abi.tables import PAGE_BITS
 
-from ..layouts import LOCATION
+from ..layouts import Location
 from ..lib.bits import Expr, assign, log2, shape_of
 from ..lib.ring import RingProducer
 
@@ -16,7 +16,7 @@ class PagedRing(RingProducer):
     def __init__(self, m: Module, name: str, ring: Expr, consumed: Expr, entry_bytes: int) -> None:
         ring = shape_of(PAGED_RING)(ring)
         super().__init__(m, name, ring.size_bits, consumed)
-        self.location = Signal(LOCATION, name=f"{name}_location")
+        self.location = Signal(Location, name=f"{name}_location")
         offset = self.slot << log2(entry_bytes)
         m.d.sync += assign(
             self.location,

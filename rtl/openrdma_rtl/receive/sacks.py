@@ -8,8 +8,8 @@ from openrdma.abi import wire
 from openrdma.abi.tables import WINDOW_WORD
 from openrdma.abi.wire import Mark, NackReason, Opcode
 
-from ..layouts import QP, REPLY
-from ..lib.bits import assign, below, log2, on_wire, struct
+from ..layouts import QP, Reply
+from ..lib.bits import assign, log2, low_mask, on_wire, struct
 from ..lib.pipeline import Pipeline
 
 ANSWER = struct(
@@ -41,7 +41,7 @@ class SackBuilder(wiring.Component):
     """Throughput: one every 2 cycles. Latency: 4 cycles."""
 
     def __init__(self) -> None:
-        super().__init__({"i": In(stream.Signature(ANSWER)), "o": Out(stream.Signature(REPLY))})
+        super().__init__({"i": In(stream.Signature(ANSWER)), "o": Out(stream.Signature(Reply))})
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
@@ -49,7 +49,7 @@ class SackBuilder(wiring.Component):
         p.answer = self.i.p
         answer = p.answer
         p.shift = answer.base[: log2(WINDOW_WORD)]
-        earlier = below(p.shift, WINDOW_WORD)
+        earlier = low_mask(p.shift, WINDOW_WORD)
         p.bitmap = answer.low_word & ~earlier | answer.high_word & earlier
         p.sack_offset = (answer.base - answer.cack)[: len(answer.base)]
         p.trigger = Mux(answer.probe, answer.probe_id, answer.psn - answer.cack)[:16]

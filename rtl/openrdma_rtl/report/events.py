@@ -6,8 +6,8 @@ from amaranth.lib.wiring import In, Out
 
 from openrdma.abi import records, registers
 
-from ..layouts import EVENT, STORE, counts, settings
-from ..lib.bits import assign, build, delayed, log2
+from ..layouts import Event, Store, counts, settings
+from ..lib.bits import assign, build, delayed, fields_of, log2
 from ..lib.ring import RingProducer
 from ..lib.stream import fired, merge
 
@@ -23,8 +23,8 @@ class EventRing(wiring.Component):
             {
                 "settings": In(ring),
                 "time": In(32),
-                "i": In(stream.Signature(EVENT)).array(sources),
-                "records": Out(stream.Signature(STORE)),
+                "i": In(stream.Signature(Event)).array(sources),
+                "records": Out(stream.Signature(Store)),
                 "counts": Out(counts("events", "events_dropped")),
             }
         )
@@ -37,7 +37,7 @@ class EventRing(wiring.Component):
         # `room` is a cycle old, so leave a cycle after each event.
         settled = ~delayed(m, "just_written", fired(o))
 
-        fields = {name: events.p[name] for name, _ in EVENT}
+        fields = {name: events.p[name] for name in fields_of(Event)}
         entry = build(records.EVENT, time=self.time, sequence=ring.sequence, **fields)
         address = given.event_base | ring.slot << _ENTRY
         m.d.comb += assign(o.p, address=address, data=entry, size_bits=_ENTRY)

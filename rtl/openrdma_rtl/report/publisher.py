@@ -9,13 +9,14 @@ from openrdma.abi.config import NicConfig
 from openrdma.abi.token import STATUS_LINE
 
 from .. import layouts
-from ..layouts import QP, STORE
+from ..layouts import QP, Store
 from ..lib.bits import Expr, assign, build, delayed, log2, struct
 from ..lib.dirty import dirty_set
 from ..lib.pipeline import Pipeline
 from ..lib.ram import mirror, updates
-from ..lib.stream import favour, fired, fork, new_stream
-from ..lib.table import TABLE_BUS, host_table
+from ..lib.stream import bounded_priority, fired, fork, new_stream
+from ..lib.table import host_table
+from ..lib.table_bus import TABLE_BUS
 
 _SETTINGS = layouts.settings(
     registers.STATUS_INTERVAL, registers.PROGRESS_INTERVAL, registers.PROGRESS_BASE
@@ -36,14 +37,14 @@ class Publisher(wiring.Component):
                 "tables": In(TABLE_BUS),
                 "settings": In(_SETTINGS),
                 "time": In(32),
-                "errors": In(updates(layouts.QP_ERROR)),
-                "tails": In(updates(layouts.QUEUE_TAIL)),
-                "sent": In(updates(layouts.SENT)),
-                "acked": In(updates(layouts.ACKED)),
-                "cwnd": In(updates(layouts.CWND)),
+                "errors": In(updates(layouts.QpError)),
+                "tails": In(updates(layouts.QueueTail)),
+                "sent": In(updates(layouts.Sent)),
+                "acked": In(updates(layouts.Acked)),
+                "cwnd": In(updates(layouts.Cwnd)),
                 "status_changed": In(stream.Signature(QP)).array(3),
                 "progress_changed": In(stream.Signature(QP)).array(3),
-                "records": Out(stream.Signature(STORE)),
+                "records": Out(stream.Signature(Store)),
                 "begins": Out(1),
                 "ends": Out(1),
             }
@@ -56,7 +57,7 @@ class Publisher(wiring.Component):
             m, "progress", self.progress_changed, self.settings.progress_interval
         )
         due = new_stream(struct(qp=log2(self._config.qps), status=1), "due")
-        status = favour(m, "line", lines.valid, reports.valid, fired(due), 1)
+        status = bounded_priority(m, "line", lines.valid, reports.valid, fired(due), 1)
         m.d.comb += [
             due.valid.eq(lines.valid | reports.valid),
             *assign(due.p, qp=Mux(status, lines.p, reports.p), status=status),

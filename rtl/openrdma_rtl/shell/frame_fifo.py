@@ -6,7 +6,7 @@ from amaranth.lib.memory import Memory
 from amaranth.lib.wiring import In, Out
 
 from ..lib.bits import Expr, assign, delayed, log2, named
-from ..lib.fifo import reservoir
+from ..lib.fifo import slack_queue
 from ..lib.stream import link, new_pulses, pulses
 from .crossing import snapshot
 from .frames import beat
@@ -75,7 +75,7 @@ class FrameFifo(wiring.Component):
     def _read(self, m: Module, rows: Memory, committed: Expr, tail: Expr) -> None:
         port, width = rows.read_port(), self._width
         read = new_pulses(beat(width), "read")
-        out, room = reservoir(m, "out", read, 16, _READ_STAGES + 1)
+        out, room = slack_queue(m, "out", read, 16, _READ_STAGES + 1)
         reading = named(m, "reading", room & (tail != committed))
         row = Signal.like(port.data, name="fetched", reset_less=True)
         m.d.sync += [tail.eq(tail + reading), row.eq(port.data)]

@@ -9,11 +9,12 @@ from openrdma.abi.config import NicConfig
 from openrdma.abi.records import PacketKind
 from openrdma.abi.wire import Opcode
 
-from ..layouts import ACCESS, FLAG_BYTES, PACKET, SIZE, WORK
+from ..layouts import FLAG_BYTES, SIZE, Access, Packet, Work
 from ..lib.bits import assign, log2, struct
 from ..lib.pipeline import Pipeline
 from ..lib.ram import Ram
-from ..lib.table import TABLE_BUS, host_table, share_writes, written
+from ..lib.table import host_table, share_writes
+from ..lib.table_bus import TABLE_BUS, written
 
 _FIELDS = (
     "valid", "qp", "lkey", "rkey", "src_base", "dst_base", "src_stride", "dst_stride",
@@ -34,8 +35,8 @@ class ContextTable(wiring.Component):
         super().__init__(
             {
                 "tables": In(TABLE_BUS),
-                "i": In(stream.Signature(PACKET)),
-                "o": Out(stream.Signature(struct(access=ACCESS, item=WORK))),
+                "i": In(stream.Signature(Packet)),
+                "o": Out(stream.Signature(struct(access=Access, item=Work))),
             }
         )
 

@@ -7,7 +7,7 @@ from amaranth.lib.wiring import In, Out
 from openrdma.abi.config import NicConfig
 from openrdma.abi.token import DOORBELL_WINDOW
 
-from ..layouts import RING
+from ..layouts import DoorbellStore
 from ..lib import axi
 from ..lib.bits import Expr, assign, log2, named
 from ..lib.channels import offered
@@ -28,7 +28,7 @@ class Doorbell(wiring.Component):
     """
 
     def __init__(self, config: NicConfig) -> None:
-        super().__init__({"s_axi": In(doorbell_bus(config)), "o": Out(pulses(RING))})
+        super().__init__({"s_axi": In(doorbell_bus(config)), "o": Out(pulses(DoorbellStore))})
 
     def elaborate(self, platform: object) -> Module:
         m = Module()

@@ -10,12 +10,22 @@ from openrdma.abi.config import NicConfig
 from openrdma.abi.records import EventKind
 from openrdma.abi.token import PUT_TOKEN, SIGNAL_TOKEN, Op
 
-from ..layouts import EVENT, ONE_PACKET, QP, QUEUE_HEAD, QUEUE_TAIL, QUEUED, RING, counts
-from ..lib.bits import Expr, assign, below, in_slice, minus, shape_of
+from ..layouts import (
+    ONE_PACKET,
+    QP,
+    DoorbellStore,
+    Event,
+    QueuedToken,
+    QueueHead,
+    QueueTail,
+    counts,
+)
+from ..lib.bits import Expr, assign, in_slice, low_mask, minus, shape_of
 from ..lib.pipeline import Pipeline
 from ..lib.ram import Ram, mirror, updates
 from ..lib.stream import drain, free, pulses
-from ..lib.table import TABLE_BUS, host_table, publish, share_writes
+from ..lib.table import host_table, publish, share_writes
+from ..lib.table_bus import TABLE_BUS
 
 _DEEP = 8
 """A QP with this many tokens waiting needs no waking: the scheduler cannot take them all in the
@@ -34,12 +44,12 @@ class TokenQueues(wiring.Component):
         super().__init__(
             {
                 "tables": In(TABLE_BUS),
-                "i": In(pulses(RING)),
-                "tails": In(updates(QUEUE_TAIL)),
-                "heads": Out(updates(QUEUE_HEAD)),
-                "tokens": Out(updates(QUEUED)),
+                "i": In(pulses(DoorbellStore)),
+                "tails": In(updates(QueueTail)),
+                "heads": Out(updates(QueueHead)),
+                "tokens": Out(updates(QueuedToken)),
                 "wake": Out(pulses(QP)),
-                "events": Out(stream.Signature(EVENT)),
+                "events": Out(stream.Signature(Event)),
                 "counts": Out(counts("tokens", "tokens_refused", "tokens_stray")),
             }
         )
@@ -89,9 +99,9 @@ class TokenQueues(wiring.Component):
         )[:3]
 
     def _append(self, m: Module, p: Pipeline) -> None:
-        heads = Ram(m, "heads", QUEUE_HEAD, self._config.qps)
+        heads = Ram(m, "heads", QueueHead, self._config.qps)
         p.read("queue", heads, p.qp, transparent=True)
-        p.last_free = (p.taken.tail + below(p.attributes.queue_bits, 16))[:16]
+        p.last_free = (p.taken.tail + low_mask(p.attributes.queue_bits, 16))[:16]
         p.deep_at = (p.taken.tail + _DEEP)[:16]
         p.stray = ~p.bound | (p.attributes.state == tables.QpState.RESET)
         p.step()
@@ -104,7 +114,7 @@ class TokenQueues(wiring.Component):
 
         put, signal = shape_of(PUT_TOKEN)(p.ring.token), shape_of(SIGNAL_TOKEN)(p.ring.token)
         # An empty put's extent is all ones, which sets EMPTY too.
-        one_packet = p.extent[-1] | ~(p.extent[8:ONE_PACKET] & ~below(qp.mtu, 23)).any()
+        one_packet = p.extent[-1] | ~(p.extent[8:ONE_PACKET] & ~low_mask(qp.mtu, 23)).any()
         m.d.sync += self.tokens.valid.eq(accepted)
         m.d.sync += self.tokens.index.eq(in_slice(qp.queue_base, qp.queue_bits, head))
         m.d.sync += assign(
@@ -116,7 +126,7 @@ class TokenQueues(wiring.Component):
         )
 
         # A refused queue is never read again, so its head may move too.
-        after = Signal(QUEUE_HEAD)
+        after = Signal(QueueHead)
         m.d.comb += assign(after, head=head + 1, refused=cause)
         write = share_writes(m, self.tables, tables.QP_START, 0, p.qp, after, p.valid & ~stray)
         heads.write(*write)

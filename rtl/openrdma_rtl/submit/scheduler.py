@@ -10,19 +10,20 @@ from openrdma.abi.records import PacketKind
 from openrdma.abi.token import Op
 
 from .. import layouts
-from ..layouts import EMPTY, ONE_PACKET, QP, QUEUED
-from ..lib.bits import Expr, assign, below, delayed, extend, in_slice, log2, named, struct
+from ..layouts import EMPTY, ONE_PACKET, QP, QueuedToken
+from ..lib.bits import Expr, assign, delayed, extend, in_slice, log2, low_mask, named, struct
 from ..lib.dirty import dirty_set
 from ..lib.ram import Ram, mirror, updates
-from ..lib.stream import drain, favour, fired, free, new_stream, pulses
-from ..lib.table import TABLE_BUS, QpState, host_table, written
+from ..lib.stream import bounded_priority, drain, fired, free, new_stream, pulses
+from ..lib.table import QpState, host_table
+from ..lib.table_bus import TABLE_BUS, written
 
 _PSN = 14
 _MESSAGE = 24
 """Low bits that are enough to compare PSNs, and messages."""
 
 _STATE = extend(
-    layouts.QUEUE_TAIL,
+    layouts.QueueTail,
     offset=24,
     last_next=1,
     signal_next=1,
@@ -47,7 +48,7 @@ _LIMITS = struct(
 )
 
 _PLAN = struct(
-    token=QUEUED,
+    token=QueuedToken,
     signal=1,
     last=1,
     next_offset=24,
@@ -80,18 +81,18 @@ class Scheduler(wiring.Component):
         super().__init__(
             {
                 "tables": In(TABLE_BUS),
-                "errors": In(updates(layouts.QP_ERROR)),
-                "heads": In(updates(layouts.QUEUE_HEAD)),
-                "tokens": In(updates(QUEUED)),
-                "acked": In(updates(layouts.ACKED)),
-                "cwnd": In(updates(layouts.CWND)),
+                "errors": In(updates(layouts.QpError)),
+                "heads": In(updates(layouts.QueueHead)),
+                "tokens": In(updates(QueuedToken)),
+                "acked": In(updates(layouts.Acked)),
+                "cwnd": In(updates(layouts.Cwnd)),
                 "posted": In(pulses(QP)),
                 "opened": In(stream.Signature(QP)).array(2),
-                "commands": In(stream.Signature(layouts.COMMAND)),
-                "o": Out(stream.Signature(layouts.PACKET)),
-                "tails": Out(updates(layouts.QUEUE_TAIL)),
+                "commands": In(stream.Signature(layouts.Command)),
+                "o": Out(stream.Signature(layouts.Packet)),
+                "tails": Out(updates(layouts.QueueTail)),
                 "consumed": Out(stream.Signature(QP)),
-                "faults": Out(stream.Signature(layouts.FAULT)),
+                "faults": Out(stream.Signature(layouts.QpFault)),
             }
         )
 
@@ -117,7 +118,7 @@ class Scheduler(wiring.Component):
         limits, token, flag_message, credits = self._look_up(m, state, next_qp)
         plan = Signal(_PLAN, reset_less=True)
         can_start = named(m, "can_start", state.idle & free(o) & ~self.faults.valid)
-        resend = favour(
+        resend = bounded_priority(
             m, "resend", self.commands.valid, repeat | settled, state.load | fired(self.commands),
             _RESENDS_IN_A_ROW,
         )  # fmt: skip
@@ -181,7 +182,7 @@ class Scheduler(wiring.Component):
                 last_byte=(peer.rcvd_bytes << 8) + cwnd,
             )
 
-        stored = extend(QUEUED, context=log2(config.contexts))
+        stored = extend(QueuedToken, context=log2(config.contexts))
         entry = Signal(stored)
         m.d.comb += assign(entry, self.tokens.entry)
         queues = Ram(m, "queues", stored, config.tokens)
@@ -196,7 +197,7 @@ class Scheduler(wiring.Component):
     ) -> None:
         signal = (token.op == Op.SIGNAL) | now.signal_next
         nothing = signal | (token.value[ONE_PACKET] & token.value[EMPTY])
-        within = below(limits.mtu, 4)
+        within = low_mask(limits.mtu, 4)
         extent = token.value[:12] & Cat(C(0xFF, 8), within)
         m.d.sync += assign(plan.token, token)
         m.d.sync += assign(
@@ -256,7 +257,7 @@ class Scheduler(wiring.Component):
             psn=now.psn + 1,
             sent_words=now.sent_words + nominal[2:],
             offset=Mux(plan.last, 0, plan.next_offset),
-            last_next=~plan.last & ~(rest & ~below(limits.mtu, 24)).any(),
+            last_next=~plan.last & ~(rest & ~low_mask(limits.mtu, 24)).any(),
             signal_next=plan.last & ~ends_token,
         )
         with m.If(ends_token):

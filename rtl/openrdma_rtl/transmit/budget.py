@@ -8,7 +8,7 @@ from openrdma.abi import registers
 from openrdma.abi.config import NicConfig
 from openrdma.abi.records import PacketKind
 
-from ..layouts import PACKET, settings
+from ..layouts import Packet, settings
 from ..lib.bits import Expr, delayed, log2
 from ..lib.stream import fired, pulses
 
@@ -36,8 +36,8 @@ class FetchBudget(wiring.Component):
         super().__init__(
             {
                 "settings": In(settings(registers.FETCH_LIMIT)),
-                "i": In(stream.Signature(PACKET)),
-                "o": Out(stream.Signature(PACKET)),
+                "i": In(stream.Signature(Packet)),
+                "o": Out(stream.Signature(Packet)),
                 "freed": In(pulses(8)),
             }
         )

@@ -7,16 +7,16 @@ from amaranth.lib.wiring import In, Out
 from openrdma.abi.causes import Cause
 from openrdma.abi.config import NicConfig
 
-from ..layouts import ACCESS, FETCHED, WORK, counts
+from ..layouts import Access, Fetched, Work, counts
 from ..lib import axi
 from ..lib.bits import Expr, assign, extend, log2, named, struct
 from ..lib.fifo import queue
 from ..lib.ram import updates
-from ..lib.stream import answered, drain, fired, link, new_pulses, new_stream
-from ..lib.table import TABLE_BUS, extend_bus
+from ..lib.stream import await_response, drain, fired, link, new_pulses, new_stream
+from ..lib.table_bus import TABLE_BUS, extend_bus
 from ..translation import PageWalk, RegionCheck, axi_length
 
-_BURST = extend(FETCHED, asked=1, first=1, last=1)
+_BURST = extend(Fetched, asked=1, first=1, last=1)
 
 
 class Fetch(wiring.Component):
@@ -32,10 +32,10 @@ class Fetch(wiring.Component):
         super().__init__(
             {
                 "tables": In(TABLE_BUS),
-                "i": In(stream.Signature(struct(access=ACCESS, item=WORK))),
+                "i": In(stream.Signature(struct(access=Access, item=Work))),
                 "m_axi": Out(axi.axi4_half(64, config.data_width, 2, write=False)),
                 "fetched": Out(updates(config.data_width)),
-                "o": Out(stream.Signature(FETCHED)),
+                "o": Out(stream.Signature(Fetched)),
                 "counts": Out(counts("dma_errors")),
             }
         )
@@ -45,7 +45,7 @@ class Fetch(wiring.Component):
         depth = 2 * self._config.reads
         bursts = queue(m, "bursts", self._request(m, self._translate(m)), depth)
         errors = queue(m, "errors", self._collect(m), depth)
-        done = answered(m, "done", bursts, bursts.p.asked, errors)
+        done = await_response(m, "done", bursts, bursts.p.asked, errors)
 
         o = self.o
         m.d.comb += done.ready.eq(~o.valid)
@@ -61,8 +61,8 @@ class Fetch(wiring.Component):
         return m
 
     def _translate(self, m: Module) -> Expr:
-        m.submodules.regions = regions = RegionCheck(self._config, "local_read", WORK)
-        m.submodules.pages = pages = PageWalk(self._config, struct(work=WORK, refused=1))
+        m.submodules.regions = regions = RegionCheck(self._config, "local_read", Work)
+        m.submodules.pages = pages = PageWalk(self._config, struct(work=Work, refused=1))
         extend_bus(m, self.tables, regions, pages)
         link(m, self.i, regions.i)
         checked, work = regions.o.p, regions.o.p.item

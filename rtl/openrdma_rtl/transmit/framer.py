@@ -12,13 +12,14 @@ from openrdma.abi.wire import Opcode, Syndrome
 from .. import icrc
 from ..layouts import counts
 from ..lib import axi
-from ..lib.bits import Expr, assign, below, choose, fit, log2, named, spread, struct
-from ..lib.fifo import reservoir
+from ..lib.bits import Expr, assign, choose, fit, log2, low_mask, named, spread, struct
+from ..lib.fifo import slack_queue
 from ..lib.mover import IN_FLIGHT, Mover
 from ..lib.pipeline import Pipeline
 from ..lib.ram import updates
 from ..lib.stream import fired, new_pulses, new_stream, pulses
-from ..lib.table import TABLE_BUS, extend_bus, publish
+from ..lib.table import publish
+from ..lib.table_bus import TABLE_BUS, extend_bus
 from .headers import ROUTED, SETTINGS, Headers, header_bytes
 
 _NOTE = struct(port=3, envelope=2, raw=1, length=13, reply=1, reserved_beats=8)
@@ -162,8 +163,8 @@ class Framer(wiring.Component):
 
     def _send(self, m: Module, sealed: Expr, room: Expr) -> None:
         """When a stall ends, the queue holds more beats than it takes to refill the pipeline."""
-        out, has_room = reservoir(m, "out", sealed, 64, IN_FLIGHT + _SEALING)
+        out, has_room = slack_queue(m, "out", sealed, 64, IN_FLIGHT + _SEALING)
         bus, beat, lanes = self.m_axis, out.p, self._config.beat_bytes
         m.d.comb += [room.eq(has_room), out.ready.eq(bus.tready), bus.tvalid.eq(out.valid)]
         m.d.comb += [bus.tdata.eq(beat.data), bus.tlast.eq(beat.last), bus.tdest.eq(beat.port)]
-        m.d.comb += bus.tkeep.eq(Mux(beat.bytes.any(), below(beat.bytes, lanes), -1))
+        m.d.comb += bus.tkeep.eq(Mux(beat.bytes.any(), low_mask(beat.bytes, lanes), -1))

@@ -9,12 +9,13 @@ from openrdma.abi.config import NicConfig
 from openrdma.abi.tables import Envelope
 from openrdma.abi.wire import Ecn, Opcode, Protocol
 
-from ..layouts import BODY_BYTES, OUTGOING, ROUTE, settings
+from ..layouts import BODY_BYTES, Outgoing, Route, settings
 from ..lib.bits import Expr, build, choose, delayed, on_wire, struct, swap_bytes
 from ..lib.pipeline import Pipeline
-from ..lib.table import TABLE_BUS, host_table
+from ..lib.table import host_table
+from ..lib.table_bus import TABLE_BUS
 
-ROUTED = struct(frame=OUTGOING, route=ROUTE, timestamp=16, envelope=2, qpn=16, p_key=16)
+ROUTED = struct(frame=Outgoing, route=Route, timestamp=16, envelope=2, qpn=16, p_key=16)
 
 _TO_UDP = {
     Envelope.IPV4: wire.ETHERNET.size + wire.IPV4.size,

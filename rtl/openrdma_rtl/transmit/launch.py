@@ -10,12 +10,13 @@ from openrdma.abi.config import NicConfig
 from openrdma.abi.records import PacketKind
 from openrdma.abi.wire import Opcode
 
-from ..layouts import ACK, FAULT, FETCHED, OUTGOING, QP_ERROR, REPLY, counts, header_words
+from ..layouts import Ack, Fetched, Outgoing, QpError, QpFault, Reply, counts, header_words
 from ..lib.bits import Expr, assign, extend, on_wire
 from ..lib.pipeline import Pipeline
 from ..lib.ram import mirror, updates
-from ..lib.stream import drain, favour, fired, new_stream
-from ..lib.table import TABLE_BUS, host_table
+from ..lib.stream import bounded_priority, drain, fired, new_stream
+from ..lib.table import host_table
+from ..lib.table_bus import TABLE_BUS
 
 _REPLIES_IN_A_ROW = 64
 
@@ -32,13 +33,13 @@ class Launch(wiring.Component):
         super().__init__(
             {
                 "tables": In(TABLE_BUS),
-                "errors": In(updates(QP_ERROR)),
-                "i": In(stream.Signature(FETCHED)),
-                "replies": In(stream.Signature(REPLY)),
-                "acks": In(stream.Signature(ACK)),
-                "o": Out(stream.Signature(OUTGOING)),
+                "errors": In(updates(QpError)),
+                "i": In(stream.Signature(Fetched)),
+                "replies": In(stream.Signature(Reply)),
+                "acks": In(stream.Signature(Ack)),
+                "o": Out(stream.Signature(Outgoing)),
                 "launched": Out(1),
-                "faults": Out(stream.Signature(FAULT)),
+                "faults": Out(stream.Signature(QpFault)),
                 "counts": Out(counts("commands_cancelled")),
             }
         )
@@ -46,10 +47,10 @@ class Launch(wiring.Component):
     def elaborate(self, platform: object) -> Module:
         m = Module()
         o, packets, replies, acks = self.o, self._screen(m), self.replies, self.acks
-        control = favour(
+        control = bounded_priority(
             m, "control", replies.valid | acks.valid, packets.valid, ~o.valid, _REPLIES_IN_A_ROW
         )
-        sack = favour(m, "sack", replies.valid, acks.valid, ~o.valid & control, 1)
+        sack = bounded_priority(m, "sack", replies.valid, acks.valid, ~o.valid & control, 1)
         m.d.comb += [
             replies.ready.eq(~o.valid & control & sack),
             acks.ready.eq(~o.valid & control & ~sack),
@@ -71,7 +72,7 @@ class Launch(wiring.Component):
 
     def _screen(self, m: Module) -> Expr:
         config = self._config
-        entry = new_stream(FETCHED, "entry")
+        entry = new_stream(Fetched, "entry")
         p = Pipeline(m, entry)
         p.fetched = self.i.p
         index = p.fetched.work.packet.qp
@@ -95,7 +96,7 @@ class Launch(wiring.Component):
         m.d.comb += self.i.ready.eq(entry.ready & ~faults.valid)
         p.step()
 
-        o = new_stream(extend(FETCHED, cancelled=1), "packets")
+        o = new_stream(extend(Fetched, cancelled=1), "packets")
         m.d.comb += assign(o.p, p.fetched, cancelled=p.cancelled)
         p.finish(o)
         return o

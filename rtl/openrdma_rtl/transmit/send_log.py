@@ -8,12 +8,13 @@ from openrdma.abi import records, tables
 from openrdma.abi.config import NicConfig
 from openrdma.abi.wire import Opcode
 
-from ..layouts import OUTGOING, QP, ROUTE, SENT, STORE
+from ..layouts import QP, Outgoing, Route, Sent, Store
 from ..lib.bits import assign, build, fit, in_slice, log2, struct
 from ..lib.pipeline import Pipeline
 from ..lib.ram import updates
 from ..lib.stream import drain, fired, new_stream
-from ..lib.table import TABLE_BUS, host_table, publish, share_writes, written
+from ..lib.table import host_table, publish, share_writes
+from ..lib.table_bus import TABLE_BUS, written
 from .headers import ROUTED
 
 _RECORD = log2(records.PACKET.size)
@@ -36,10 +37,10 @@ class SendLog(wiring.Component):
             {
                 "tables": In(TABLE_BUS),
                 "time": In(32),
-                "i": In(stream.Signature(struct(route=ROUTE, item=OUTGOING))),
+                "i": In(stream.Signature(struct(route=Route, item=Outgoing))),
                 "o": Out(stream.Signature(ROUTED)),
-                "records": Out(stream.Signature(STORE)),
-                "sent": Out(updates(SENT)),
+                "records": Out(stream.Signature(Store)),
+                "sent": Out(updates(Sent)),
                 "advanced": Out(stream.Signature(QP)),
             }
         )

@@ -8,12 +8,13 @@ from openrdma.abi import tables
 from openrdma.abi.config import NicConfig
 from openrdma.abi.tables import HEALTH_WORD
 
-from ..layouts import QP, ROUTE, SIZE, SKIP, counts
-from ..lib.bits import Expr, assign, below, delayed, encode, fit, log2, lowest, named, struct
+from ..layouts import QP, SIZE, Route, Skip, counts
+from ..lib.bits import Expr, assign, delayed, encode, fit, log2, low_mask, lowest, named, struct
 from ..lib.pipeline import Pipeline
 from ..lib.ram import Ram
 from ..lib.stream import drain, fired, free, new_stream
-from ..lib.table import TABLE_BUS, depth, host_table
+from ..lib.table import host_table
+from ..lib.table_bus import TABLE_BUS, depth
 
 REQUEST = struct(qp=QP, size=SIZE, pinned=1, ev=8, raw=1, cancelled=1)
 """`pinned` frames keep their `ev`. Raw ones belong to no QP. Cancelled ones need no route."""
@@ -41,8 +42,8 @@ class Sprayer(wiring.Component):
                 "port_up": In(config.ports),
                 "port_full": In(config.ports),
                 "i": In(stream.Signature(struct(request=REQUEST, item=self._item))),
-                "skips": In(stream.Signature(SKIP)),
-                "o": Out(stream.Signature(struct(route=ROUTE, item=self._item))),
+                "skips": In(stream.Signature(Skip)),
+                "o": Out(stream.Signature(struct(route=Route, item=self._item))),
                 "counts": Out(counts("ev_skips")),
             }
         )
@@ -220,7 +221,7 @@ class Sprayer(wiring.Component):
                 m.d.comb += self.counts.ev_skips.eq(1)
                 m.next = "LOAD"
             with m.State("SEARCH"):
-                onward = ~below(ev[:_SLOT], HEALTH_WORD)
+                onward = ~low_mask(ev[:_SLOT], HEALTH_WORD)
                 m.d.sync += [candidates.eq(onward & usable & ~skipped), passed.eq(onward)]
                 m.d.sync += found.eq((onward & usable & ~skipped).any())
                 m.d.sync += [skipping.eq(skipped), searches.eq(searches + 1)]

@@ -11,7 +11,7 @@ from ... import layouts
 from ...lib.bits import delayed
 from ...lib.ram import updates
 from ...lib.stream import drain
-from ...lib.table import TABLE_BUS
+from ...lib.table_bus import TABLE_BUS
 from ..sacks import ANSWER
 from .accept import classify, decide, load, raw_trailer
 from .acknowledge import acknowledge, fail
@@ -40,11 +40,11 @@ class ReorderWindow(wiring.Component):
                 "tables": In(TABLE_BUS),
                 "settings": In(_SETTINGS),
                 "time": In(32),
-                "errors": In(updates(layouts.QP_ERROR)),
-                "i": In(stream.Signature(layouts.ARRIVAL)),
-                "actions": Out(stream.Signature(layouts.ACTION)),
+                "errors": In(updates(layouts.QpError)),
+                "i": In(stream.Signature(layouts.Arrival)),
+                "actions": Out(stream.Signature(layouts.Action)),
                 "answers": Out(stream.Signature(ANSWER)),
-                "faults": Out(stream.Signature(layouts.FAULT)),
+                "faults": Out(stream.Signature(layouts.QpFault)),
                 "done": Out(1),
                 "counts": Out(_COUNTS),
             }

@@ -5,11 +5,11 @@ from amaranth import Cat, Module, Mux, Signal
 from openrdma.abi.config import NicConfig
 from openrdma.abi.tables import PAGE_BITS
 
-from ...layouts import LOCATION
-from ...lib.bits import Expr, assign, below, delayed, fit, in_slice, log2, struct
+from ...layouts import Location
+from ...lib.bits import Expr, assign, delayed, fit, in_slice, log2, low_mask, struct
 from ...lib.ram import Ram
 
-_OFFSET = LOCATION["offset"].width
+_OFFSET = Location.as_shape()["offset"].width
 
 
 def flag_location(target: Expr) -> dict[str, Expr]:
@@ -32,7 +32,7 @@ class Stash:
         self._bus = bus
         self._attributes = attributes
         self._life = Cat(qp, attributes.generation)
-        self._target = struct(page=log2(config.pages), word=_OFFSET - 2, tag=LOCATION["tag"].width)
+        self._target = struct(page=log2(config.pages), word=_OFFSET - 2, tag=16)
         # A completion has no target, and keeps its length there. The top bit, which no length
         # reaches, then marks a cleared slot.
         slot = struct(owner=len(self._life) + 1, flag=1, value=32, target=self._target)
@@ -52,7 +52,7 @@ class Stash:
         at = arrival.location
         target = Signal(self._target, name="stash_target")
         m.d.comb += assign(
-            target, at, word=(at.offset & below(at.page_size + PAGE_BITS, _OFFSET))[2:]
+            target, at, word=(at.offset & low_mask(at.page_size + PAGE_BITS, _OFFSET))[2:]
         )
         kept = Mux(arrival.flag, target, fit(arrival.dmalen, self._target.size))
         clearing = self._bus.clearing

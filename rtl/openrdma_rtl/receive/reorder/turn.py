@@ -10,9 +10,10 @@ from openrdma.abi.tables import WINDOW_WORD
 
 from ... import layouts
 from ...layouts import ArrivalKind
-from ...lib.bits import Expr, assign, below, struct
+from ...lib.bits import Expr, assign, low_mask, struct
 from ...lib.ram import mirror
-from ...lib.table import QpState, host_table, written
+from ...lib.table import QpState, host_table
+from ...lib.table_bus import written
 from ..rings import PagedRing
 from .stash import Stash
 from .window import BIT, Window
@@ -72,7 +73,7 @@ class Turn:
         self.next_qp = host_table(m, config, bus, tables.QP, *_ATTRIBUTES).read(ports.i.p.qp)
         self.next_error = mirror(m, "errors", ports.errors, config.qps, "cause").read(ports.i.p.qp)
         self.qp = Signal.like(self.next_qp, name="attributes", reset_less=True)
-        self.packet = Signal(layouts.ARRIVAL, name="packet", reset_less=True)
+        self.packet = Signal(layouts.Arrival, name="packet", reset_less=True)
         self.facts = Signal(_FACTS, name="facts", reset_less=True)
         self.cause = Signal(5, name="cause")
         self.weight = Signal(layouts.SIZE, name="weight")
@@ -100,7 +101,7 @@ class Turn:
         return self.qp.ordered & (self.config.reorder_pages > 0)
 
     def page(self, psn: Expr) -> Expr:
-        return self.qp.pool_base | (psn[:13] & below(self.qp.window_bits + BIT, 13))
+        return self.qp.pool_base | (psn[:13] & low_mask(self.qp.window_bits + BIT, 13))
 
     def period(self) -> Expr:
         return self.ports.time[_NAK_PERIOD_BITS:][: _STATE["nak_period"].width]

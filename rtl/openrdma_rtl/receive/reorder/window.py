@@ -8,7 +8,8 @@ from openrdma.abi.tables import WINDOW_WORD
 
 from ...lib.bits import Expr, assign, count_ones, in_slice, log2, named, struct
 from ...lib.ram import Ram
-from ...lib.table import depth, share_writes
+from ...lib.table import share_writes
+from ...lib.table_bus import depth
 
 BIT = log2(WINDOW_WORD)
 _WORD = struct(last=WINDOW_WORD, other=WINDOW_WORD)

@@ -26,7 +26,7 @@ class Receiver:
         keep = self.counters.keep
         keep("rx_frames", "rx_overruns", "rx_raw_dropped", *(drop.value for drop in Drop))
         keep("rx_bad_qp", "rx_trimmed", "rx_packets", "rx_duplicates", "rx_out_of_window")
-        keep("rx_marked", "rx_refused", "flags")
+        keep("rx_marked", "rx_refused", "rx_no_buffer", "flags")
         keep("rx_sacks", "rx_acks", "rx_nacks", "rx_stale_feedback", "ev_skips")
         self.commit = Commit(self)
         self.turns = turns

@@ -1,0 +1,74 @@
+"""The bus on which software's table writes, and the clearing after reset, reach the blocks."""
+
+from amaranth import Cat, Module
+from amaranth.lib import wiring
+from amaranth.lib.wiring import In, Out
+
+from openrdma.abi import tables
+from openrdma.abi.config import NicConfig
+from openrdma.abi.layout import Layout
+from openrdma.abi.registers import TABLE_DATA
+
+from .bits import Expr, log2, shape_of
+
+TABLE_BUS = wiring.Signature(
+    {
+        # A pulse on the table's bit. `index` and `data` then hold until `busy` is low.
+        "select": Out(len(tables.TABLES)),
+        "index": Out(24),
+        "data": Out(TABLE_DATA.bits),
+        # After reset, zeros are written to every index, one a cycle.
+        "clearing": Out(1),
+        "busy": In(1),
+    }
+)
+
+
+def depth(config: NicConfig, table: Layout) -> int:
+    words = config.window_packets // tables.WINDOW_WORD
+    return {
+        tables.CONTEXT: config.contexts,
+        tables.REGION: config.regions,
+        tables.PAGE: config.pages,
+        tables.EV: config.ev_lists * tables.EV_LIST,
+        tables.EV_INDEX: config.ev_lists * tables.EV_LIST,
+        tables.HEALTH: config.profiles * tables.EV_LIST // tables.HEALTH_WORD,
+        tables.WINDOW: words,
+        tables.SCOREBOARD: words,
+    }.get(table, config.qps)
+
+
+def narrowed(config: NicConfig) -> dict[str, int]:
+    """Fields that need fewer bits in this build than the ABI gives them."""
+    return {
+        "qp": log2(config.qps),
+        "queue_base": log2(config.tokens),
+        "scoreboard_base": log2(depth(config, tables.SCOREBOARD)),
+        "window_base": log2(depth(config, tables.WINDOW)),
+        "credit_base": log2(config.flags),
+        "stash_base": log2(config.flags),
+        "pool_base": log2(max(config.reorder_pages, 2)),
+        "profile": log2(config.profiles),
+        "ev_list": log2(config.ev_lists),
+        "port_mask": config.ports,
+        "page_bias": log2(config.pages),
+        "peer_ip": 128 if config.ipv6 else 32,
+    }
+
+
+def extend_bus(m: Module, bus: Expr, *blocks: Expr) -> None:
+    """Pass the table bus on to these blocks."""
+    for block in blocks:
+        for name in ("select", "index", "data", "clearing"):
+            m.d.comb += getattr(block.tables, name).eq(getattr(bus, name))
+    with m.If(Cat(block.tables.busy for block in blocks).any()):
+        m.d.comb += bus.busy.eq(1)
+
+
+def selected(bus: Expr, table: Layout) -> Expr:
+    return bus.select[tables.TABLES.index(table)]
+
+
+def written(bus: Expr, table: Layout) -> Expr:
+    """The entry on the bus."""
+    return shape_of(table)(bus.data[: table.bits])
