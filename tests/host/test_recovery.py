@@ -215,6 +215,56 @@ def test_nacks_cannot_burn_the_retries_faster_than_the_back_off():
     assert flow.flow.stats.resends == 3 and flow.device.now > 6 * (1024 << 5)
 
 
+def refuse(flow, *numbers):
+    for n in numbers:
+        flow.device.report(
+            flow.flow, EventKind.NACK, psn=flow.psn(n), code=NackReason.NO_PKT_BUFFER
+        )
+
+
+def test_a_refused_packet_is_resent_at_doubling_gaps_and_spends_no_retry():
+    flow, gaps = Flow(linear_retries=0, exponential_retries=0), []
+    for _ in range(9):
+        refuse(flow, 0)
+        refused_at = flow.device.now
+        while not flow.resent():
+            assert flow.flow.state == State.RTS
+            flow.run(US)
+        gaps.append(round((flow.device.now - refused_at) / 9500))
+    assert gaps == [1, 2, 4, 8, 16, 32, 32, 32, 32]
+
+
+def test_a_peer_that_refuses_and_then_falls_silent_gets_all_the_retries():
+    flow = Flow(linear_retries=2, exponential_retries=1)
+    refuse(flow, 0)
+    while flow.flow.state == State.RTS:
+        flow.run(2 * US)
+        flow.resent()
+    assert (flow.flow.stats.resends, flow.flow.cause) == (1 + 3, Cause.RETRY_EXCEEDED)
+
+
+def test_the_hole_of_a_refused_packet_casts_no_doubt_on_its_path():
+    flow = Flow()
+    flow.run(8 * US)
+    stamp = flow.device.tick - 8 & 0xFFFF
+    flow.device.report(flow.flow, EventKind.HOLES, psn=0, missing=0b10, timestamp=stamp)
+    refuse(flow, 2, 3)
+    flow.run(0)
+    flow.holes(2, 3, evidence_ns=7 * US)
+    assert flow.resent() == [] and flow.usable() == 0xFFFF
+    flow.run(11 * US)
+    assert flow.resent() == [2, 3] and flow.usable() == 0xFFFF
+
+
+def test_refused_packets_are_resent_a_window_at_a_time():
+    flow = Flow(cwnd=3 * 4184)
+    refuse(flow, *range(8))
+    flow.run(US)
+    for expected in ([], [0, 1, 2], [3, 4, 5], [6, 7]):
+        assert flow.resent() == expected
+        flow.run(10 * US)
+
+
 def test_resends_are_paced_by_the_congestion_window():
     flow = Flow(cwnd=3 * 4184)
     flow.run(10 * US)

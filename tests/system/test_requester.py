@@ -61,6 +61,9 @@ def test_a_retriable_nack_resends_the_same_packet_on_another_ev(network, reason)
     peer = Peer(network(nodes=1), timeout=10)
     lost = peer.pull(3)[1]
     peer.send(peer.nack(lost, reason), wait_us=RECOVERY_US)
+    if reason == NackReason.NO_PKT_BUFFER:
+        assert not peer.tap.resent, "a refused packet waits for a round trip"
+        peer.send(wait_us=2 * RECOVERY_US)
     (again,) = peer.tap.resent
     assert (again.bth.psn, again.meth, again.reth) == (lost.bth.psn, lost.meth, lost.reth)
     assert again.ev != lost.ev and again.bth.ar and again.icrc_ok

@@ -4,6 +4,7 @@ from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from ..abi.wire import NackReason
 from ..driver.timers import earliest
 from .policy import (
     Action,
@@ -21,6 +22,7 @@ LONGEST_TIMEOUT_NS = 1024 << 24
 _LOOKS_PER_RTT = 3
 _MAX_ALLOWANCE_RTTS = 16
 _HALF_LIFE_RTTS = 128
+_MAX_REFUSAL_DOUBLINGS = 5
 
 
 @dataclass
@@ -30,6 +32,9 @@ class _Repair:
     suspected: bool = False
     lag_ns: int | None = None
     """The evidence on which its first copy was called lost."""
+    refusals: int = 0
+    refused_until: int | None = None
+    """The peer had no buffer for its latest copy. The next one waits until this time."""
 
 
 class SelectiveRepeat:
@@ -75,7 +80,7 @@ class SelectiveRepeat:
                 continue
             # Lost or only late, its path should take no more until a probe has timed it.
             repair = self._repairs.setdefault(packet.psn, _Repair())
-            if not repair.suspected:
+            if not repair.suspected and repair.refused_until is None:
                 repair.suspected = True
                 self._suspects.append(Suspect(packet.psn))
             lag -= packet.excess_ns
@@ -83,6 +88,8 @@ class SelectiveRepeat:
                 repair.lag_ns = None if packet.resent else lag
 
     def on_nack(self, now: int, packet: Missing, reason: int) -> None:
+        if reason == NackReason.NO_PKT_BUFFER:
+            self._refused(now, packet.psn)
         self._queue(packet)
 
     def on_repaired(self, now: int, psn: int, needed: bool) -> None:
@@ -120,9 +127,25 @@ class SelectiveRepeat:
         self._quiet_since = now
         self._probe_times.clear()
 
+    def _refused(self, now: int, psn: int) -> None:
+        """The path and the peer both work, and only the peer's memory is slow.
+
+        So the packet has all its retries again, and its resend spends none. MRC 7.4.4 would
+        spend one, and so let a busy memory stop a QP.
+        """
+        repair = self._repairs.setdefault(psn, _Repair())
+        if repair.refused_until is None:
+            repair.refused_until = now + (self._rtt << min(repair.refusals, _MAX_REFUSAL_DOUBLINGS))
+            repair.refusals += 1
+        repair.retries, repair.lag_ns = 0, None
+        if repair.suspected:
+            # The report of its hole came before the NACK.
+            self._suspects = [it for it in self._suspects if it != Suspect(psn)]
+
     def _queue(self, packet: Missing) -> bool:
         repair = self._repairs.setdefault(packet.psn, _Repair())
-        if packet.psn in self._lost or self._exhausted(repair.retries):
+        spent = repair.refused_until is None and self._exhausted(repair.retries)
+        if packet.psn in self._lost or spent:
             return False
         self._lost[packet.psn] = packet.size
         return True
@@ -136,23 +159,27 @@ class SelectiveRepeat:
         for psn in sorted(self._lost):
             if room <= 0 and self._paced:
                 return earliest(wake_at, self._paced[0][0])
-            repair = self._repairs[psn]
-            # Back-off holds for every kind of resend, so NACKs cannot burn the retries quickly.
-            if repair.retries > self._limits.linear_retries:
-                allowed_at = repair.asked_at + self._timeout(repair.retries)
-                if now < allowed_at:
-                    wake_at = earliest(wake_at, allowed_at)
-                    continue
+            if now < (allowed_at := self._resend_allowed_at(self._repairs[psn])):
+                wake_at = earliest(wake_at, allowed_at)
+                continue
             size = self._lost.pop(psn)
             room -= size
             self._paced.append((now + self._rtt, size))
             actions.append(self._retry(now, psn))
         return wake_at
 
+    def _resend_allowed_at(self, repair: _Repair) -> int:
+        if repair.refused_until is not None:
+            return repair.refused_until
+        # Back-off holds for every kind of resend, so NACKs cannot burn the retries quickly.
+        if repair.retries > self._limits.linear_retries:
+            return repair.asked_at + self._timeout(repair.retries)
+        return 0
+
     def _retry(self, now: int, psn: int) -> Resend:
         repair = self._repairs.setdefault(psn, _Repair())
-        repair.retries += 1
-        repair.asked_at, repair.suspected = now, False
+        repair.retries += repair.refused_until is None
+        repair.asked_at, repair.suspected, repair.refused_until = now, False, None
         self._restart(now)
         return Resend(psn)
 
