@@ -6,9 +6,12 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
+from openrdma.abi.wire import NackReason, Opcode
+
 from ..cluster import Cluster
 from ..workloads.transfer import Transfer, gbps
 from ..world.faults import Outage
+from ..world.frames import Headers
 from ..world.kernel import US
 from ..world.switch import Transit
 from .traffic import Traffic
@@ -30,6 +33,8 @@ class FlowCounts:
     """Writes, first sent or resent, by port times `fabric.paths` plus path."""
     packets: int = 0
     resent: int = 0
+    refused: int = 0
+    """Writes that drew a NO_PKT_BUFFER NACK."""
     usable_evs: float = 0
     samples: int = 0
 
@@ -74,6 +79,10 @@ class Measures:
         self._flows = flows
         self._by_qp = {
             flow.address: counts for flow, counts in zip(flows, self.counts, strict=True)
+        }
+        self._by_requester = {
+            (flow.src, flow.sender.qp.qpn): counts
+            for flow, counts in zip(flows, self.counts, strict=True)
         }
         self._into: dict[int, list[Traffic]] = defaultdict(list)
         self._first_finish: dict[int, list[int]] = {}
@@ -123,6 +132,8 @@ class Measures:
             counts.packets += 1
             for watch in self.faults:
                 watch.new_data(transit)
+        elif headers and (counts := self._by_requester.get((transit.dst, headers.dqp))):
+            counts.refused += _is_refusal(headers)
 
     def _note_placed(self, watch: FaultWatch) -> None:
         if self._running:
@@ -159,6 +170,12 @@ class Measures:
         if len(self.timeline) > _MAX_SAMPLES:
             self.timeline, self._period = self.timeline[::2], 2 * self._period
         self._cluster.kernel.at(now + _SAMPLE_PERIOD, self._sample)
+
+
+def _is_refusal(headers: Headers) -> bool:
+    if headers.opcode != Opcode.NACK:
+        return False
+    return headers.after_bth[2:3] == bytes([NackReason.NO_PKT_BUFFER])
 
 
 def goodput(flow: Transfer) -> float | None:

@@ -8,10 +8,11 @@ from ..workloads.flag_times import percentiles_us
 from ..workloads.transfer import Transfer
 from ..world.kernel import US
 from .measures import FlowCounts, Measures, goodput
+from .overruns import overruns
 
 
 def _flow(
-    cluster: Cluster, measures: Measures, flow: Transfer, counts: FlowCounts
+    cluster: Cluster, measures: Measures, flow: Transfer, counts: FlowCounts, overrun: int
 ) -> dict[str, Any]:
     first, last, problem = flow.first_doorbell, flow.last_flag, flow.problem()
     attributes = flow.sender.qp.attributes
@@ -29,7 +30,9 @@ def _flow(
         "packets": counts.packets,
         "resent": counts.resent,
         "duplicates": flow.window.duplicates,
-        "lost": cluster.fabric.lost[flow.address],
+        "lost": cluster.fabric.lost[flow.address] + overrun + counts.refused,
+        "overruns": overrun,
+        "refused": counts.refused,
         "path_packets": counts.paths,
         "usable_ev_share": round(counts.usable_evs / counts.samples, 4) if counts.samples else None,
         "recovery": asdict(flow.sender.qp.stats),
@@ -56,9 +59,10 @@ def _fabric(cluster: Cluster) -> dict[str, Any]:
 def collect(
     cluster: Cluster, measures: Measures, flows: list[Transfer], counters: list[dict[str, int]]
 ) -> dict[str, Any]:
-    pairs = zip(flows, measures.counts, strict=True)
+    overrun = overruns(flows, [counts.refused for counts in measures.counts], counters)
+    rows = zip(flows, measures.counts, overrun, strict=True)
     return {
-        "flows": [_flow(cluster, measures, flow, counts) for flow, counts in pairs],
+        "flows": [_flow(cluster, measures, *row) for row in rows],
         "flag_latency_us": percentiles_us(flow.flags for flow in flows),
         "nodes": [
             {"node": node.index, **asdict(node.addresses), "reports": node.driver.reports}
