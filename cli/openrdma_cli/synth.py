@@ -1,18 +1,20 @@
 """`openrdma synth`."""
 
 import json
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 from rich import box
 from rich.table import Table
 
-from openrdma_flow.synthesis import synthesize
+from openrdma_flow.mapping import Goal
+from openrdma_flow.synthesis import Report, synthesize
 
 from .common import Sets, console, exit_on_faults, usage_errors
 from .generate import Block, chosen_design
 
 _COLUMNS = {
+    "period_ns": "ns",
     "luts": "LUTs",
     "ram_luts": "as RAM",
     "srl_luts": "as SRL",
@@ -30,35 +32,80 @@ _PATHS = {
 }
 _SHOWN = 8
 
+Only = Annotated[
+    list[Goal] | None,
+    typer.Option(help="Only these figures, which takes less time. It may be repeated."),
+]
+
 
 def synth(
     sets: Sets = None,
     block: Block = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON, with more paths.")] = False,
+    only: Only = None,
 ) -> None:
-    """Area and logic depth on UltraScale+, by Yosys, in total and for each block."""
+    """Estimated period, area and logic depth on UltraScale+, in total and for each block."""
+    goals = only or list(Goal)
     with usage_errors():
-        report = synthesize(chosen_design(sets, block))
+        report = synthesize(chosen_design(sets, block), goals)
     if as_json:
         print(json.dumps(report, indent=2))
     else:
-        _show(report)
-    exit_on_faults([f"the design has {report['latches']} latches"] if report["latches"] else [])
+        _show_blocks(report)
+        for goal, show in _SECTIONS.items():
+            if goal in goals:
+                show(report)
+    latches = report.get("latches")
+    exit_on_faults([f"the design has {latches} latches"] if latches else [])
 
 
-def _show(report: dict[str, Any]) -> None:
-    table = Table("Block", box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
-    for title in _COLUMNS.values():
-        table.add_column(title, justify="right")
+def _show_blocks(report: Report) -> None:
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
+    table.add_column("Block", overflow="fold")
+    keys = [key for key in _COLUMNS if key in report]
+    for key in keys:
+        table.add_column(_COLUMNS[key], justify="right")
     for name, row in [*report["blocks"].items(), ("total", report)]:
-        figures = (f"{row[key]:,}".removesuffix(".0") for key in _COLUMNS)
+        figures = (_figure(key, row[key]) for key in keys)
         table.add_row(name, *figures, style="bold" if row is report else None)
     console.print(f"{report['top']}: synthesized by {report['tool']}, not placed or routed", table)
+
+
+def _figure(key: str, value: float | None) -> str:
+    if value is None:
+        return ""
+    return f"{value:.2f}" if key == "period_ns" else f"{value:,}".removesuffix(".0")
+
+
+def _show_area(report: Report) -> None:
     console.print(f"Latches: {report['latches']}")
     console.print(f"Memories not in RAM: {', '.join(report['unmapped_memories']) or 'none'}")
+
+
+def _show_depth(report: Report) -> None:
     for kind, title in _PATHS.items():
         console.print(f"\n{title}{':' if report['paths'][kind] else ': none'}", style="bold")
         for path in report["paths"][kind][:_SHOWN]:
             console.print(
                 f"{path['luts']:3} LUTs {path['carries']:3} CARRY4  {path['from']} -> {path['to']}"
             )
+
+
+def _show_timing(report: Report) -> None:
+    if report["period_ns"] is None:
+        return console.print("\nNo path ends at a register, a RAM or a port")
+    worst = [block["worst_path"] for block in report["blocks"].values() if block["worst_path"]]
+    for title, paths in (
+        ("The worst path into each block", sorted(worst, key=lambda path: -path["ns"])),
+        ("The slowest paths", report["slowest_paths"][:_SHOWN]),
+    ):
+        console.print(f"\n{title}:", style="bold")
+        for path in paths:
+            causes = ", ".join(f"{cause} {ns:.2f}" for cause, ns in path["causes"].items())
+            console.print(f"{path['ns']:5.2f} ns  {path['from']} -> {path['to']}")
+            console.print(f"{'':10}{causes}", style="dim")
+    period = f"{report['period_ns']:.2f} ns ({report['fmax_mhz']} MHz)"
+    console.print(f"\nEstimated period: {period}. It does not show that a clock is met")
+
+
+_SECTIONS = {Goal.AREA: _show_area, Goal.DEPTH: _show_depth, Goal.TIMING: _show_timing}

@@ -88,7 +88,9 @@ def cycles(value, name="latency/flag", source=Source.SIMULATED, **targets):
     return Row(name, "", value, "cycles", source, less_is_better=True, **targets)
 
 
-@pytest.mark.parametrize("source", [Source.SIMULATED, Source.SYNTHESIZED, Source.COUNTED])
+@pytest.mark.parametrize(
+    "source", [Source.SIMULATED, Source.SYNTHESIZED, Source.ESTIMATED, Source.COUNTED]
+)
 def test_check_fails_a_row_that_misses_its_must_however_near_its_record(run_with, source):
     recorded = {"latency/flag": 120}
     assert run_with("--check", recorded, [cycles(120, source=source, must=120)])[0].exit_code == 0

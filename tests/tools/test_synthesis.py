@@ -1,12 +1,19 @@
 """Synthesis of a design so small that its figures can be worked out by hand."""
 
+import json
+import subprocess
+
 import pytest
 from amaranth import Module, Signal
 from amaranth.lib import wiring
 from amaranth.lib.memory import Memory
 from amaranth.lib.wiring import In, Out
+from typer.testing import CliRunner
 
+from openrdma_cli import app
+from openrdma_flow import mapping
 from openrdma_flow.design import Design
+from openrdma_flow.mapping import Goal, Mappings
 from openrdma_flow.synthesis import synthesize
 
 pytestmark = pytest.mark.slow
@@ -43,9 +50,12 @@ class Sample(wiring.Component):
         return read.data
 
 
+SAMPLE = Design(block="sample", maker=f"{__name__}:Sample")
+
+
 @pytest.fixture(scope="module")
 def report():
-    return synthesize(Design(block="sample", maker=f"{__name__}:Sample"))
+    return synthesize(SAMPLE)
 
 
 def test_area_is_counted_for_each_block(report):
@@ -71,3 +81,44 @@ def test_the_deepest_paths_are_named(report):
         8,
     )
     assert [path["from"] for path in paths["ram_outputs"]] == ["storage.big (block RAM)"]
+
+
+def test_the_period_is_that_of_the_worst_path_of_any_block(report):
+    blocks = report["blocks"]
+    # The block RAM 1.13, its net 0.304, three LUTs 0.3, two nets 0.288, and 0.005 into the port.
+    worst = blocks["openrdma_sample"]["worst_path"]
+    assert (worst["from"], worst["to"]) == ("storage.big (BRAM)", "ports.table (FF)")
+    assert (worst["through"], worst["ns"]) == ({"LUT": 3}, 2.03)
+    assert (report["period_ns"], report["fmax_mhz"]) == (2.03, 493)
+    assert report["slowest_paths"][0] == worst
+    assert blocks["counting"]["worst_path"]["through"]["CARRY"] == 8
+    for name in ("counting", "folding", "storage"):
+        assert blocks[name]["worst_path"]["to"].startswith(f"{name}.")
+        assert blocks[name]["period_ns"] == blocks[name]["worst_path"]["ns"] < 2.03
+
+
+def test_stopping_before_the_luts_does_not_change_the_netlist(tmp_path):
+    mappings = Mappings(SAMPLE)
+    (tmp_path / "design.v").write_bytes(mappings.verilog.read_bytes())
+    script = mapping.FRONT_END + mapping.TO_LUTS[Goal.TIMING] + mapping.DUMP
+    (tmp_path / "whole.ys").write_text(script.format(top=SAMPLE.top))
+    command, environment = [mappings.tool.program, "-q", "whole.ys"], mappings.tool.environment()
+    subprocess.run(command, cwd=tmp_path, env=environment, check=True)
+    assert (tmp_path / "netlist.json").read_text() == mappings.netlist(Goal.TIMING).read_text()
+
+
+@pytest.mark.parametrize(
+    ("goal", "key", "text"),
+    [
+        ("timing", "period_ns", "Estimated period: 2.03 ns (493 MHz)"),
+        ("area", "luts", "Memories not in RAM: storage.spread"),
+        ("depth", "lut_levels", "Most LUTs in a row"),
+    ],
+)
+def test_one_goal_gives_its_own_figures_and_no_others(monkeypatch, report, goal, key, text):
+    monkeypatch.setattr("openrdma_cli.synth.chosen_design", lambda sets, block: SAMPLE)
+    alone = json.loads(CliRunner().invoke(app, ["synth", "--only", goal, "--json"]).stdout)
+    assert alone.keys() & {"period_ns", "luts", "lut_levels"} == {key}
+    assert alone[key] == report[key]
+    assert alone["blocks"]["folding"].items() < report["blocks"]["folding"].items()
+    assert text in CliRunner().invoke(app, ["synth", "--only", goal]).stdout

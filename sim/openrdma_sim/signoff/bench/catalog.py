@@ -16,6 +16,8 @@ _TIMING: dict[str, Bench] = {
 }
 _AREA: dict[str, Bench] = {
     "qp-bytes": memories.qp_bytes,
+    "period": area.period,
+    "wide-period": area.wide_period,
     "luts": area.luts,
     "wide-levels": area.wide_levels,
     "growth": area.growth,
@@ -39,7 +41,10 @@ CHECKED = [*_TIMING, "agreement", *_AREA]
 """What `--check` holds to the musts and to the recorded figures."""
 _NAMED_OTHERWISE = {
     f"small/{card.READ_TAGS}-reads": "few-reads",
+    "area/period-512": "period",
+    "area/period-1024": "wide-period",
     "area/luts": "luts",
+    "area/urams": "luts",
     "area/levels-512": "luts",
     "area/levels-1024": "wide-levels",
     "area/growth": "growth",

@@ -16,7 +16,7 @@ RECORDED = Path(__file__).with_name("recorded.json")
 TOLERANCE = 0.03
 
 _FIGURES = TypeAdapter(dict[str, FiniteFloat])
-_OF_THE_RTL = (Source.SIMULATED, Source.SYNTHESIZED, Source.COUNTED)
+_OF_THE_RTL = (Source.SIMULATED, Source.SYNTHESIZED, Source.ESTIMATED, Source.COUNTED)
 """Only these rows have a recorded figure."""
 
 

@@ -11,8 +11,10 @@ class Source(StrEnum):
     """The RTL."""
     MODELLED = "modelled"
     SYNTHESIZED = "synthesized"
+    ESTIMATED = "estimated"
+    """From the synthesized netlist and a table of delays."""
     COUNTED = "counted"
-    """From the elaborated design."""
+    """From the elaborated design, or its Verilog."""
     TIMED = "timed"
     """On this machine's CPU, so not repeatable."""
 

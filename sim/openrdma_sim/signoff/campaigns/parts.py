@@ -29,9 +29,9 @@ MUTATION_JUDGES = (
 PARTS = (
     Part(
         "synthesis",
-        "LUTs and LUT levels, against their targets and records",
+        "The estimated period, LUTs and RAM, against their targets and records",
         ["openrdma bench --check area"],
-        _VERILOG | Inputs((f"{_SIGNOFF}/bench", "cli"), tools=("yosys",)),
+        _VERILOG | Inputs((f"{_SIGNOFF}/bench", "cli", "constraints"), tools=("yosys",)),
     ),
     Part(
         "proofs",
