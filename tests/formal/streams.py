@@ -4,7 +4,7 @@ from amaranth import Array, Cat, Mux, Signal
 
 from openrdma_rtl.lib import stream
 from openrdma_rtl.lib.bits import struct
-from openrdma_rtl.lib.dirty import dirty_set
+from openrdma_rtl.lib.dirty import DIRTY_LATENCY, dirty_set
 from openrdma_rtl.lib.fifo import queue, slack_queue
 from openrdma_rtl.lib.pipeline import Pipeline
 from openrdma_rtl.lib.stream import fired, new_stream, pulses
@@ -166,7 +166,7 @@ def marked_set(h):
     owed = Signal(name="owed")
     h.m.d.sync += owed.eq(marked | owed & ~offered)
     h.promise("set_gives_only_what_was_marked", implies(offered, owed))
-    h.within("set_loses_no_mark", 4, owed & ~o.valid)
+    h.within("set_loses_no_mark", DIRTY_LATENCY + 2, owed & ~o.valid)
     others = Signal(range(size + 2), name="others_first")
     h.m.d.sync += others.eq(Mux(owed & ~offered, others + h.fresh(o), 0))
     h.promise("set_takes_turns", others <= size)
@@ -214,7 +214,7 @@ PROOFS = (
         marked_set,
         faults=(
             Fault(
-                Edit("lib/dirty.py", "read(index, transparent=True)", "read(index)"),
+                Edit("lib/dirty.py", "p.index, bypass=True)", "p.index)"),
                 "set_gives_only_what_was_marked",
             ),
         ),
