@@ -11,7 +11,7 @@ from openrdma.abi.config import NicConfig
 from openrdma.abi.records import AxiId
 
 from .blocks import nic_blocks
-from .layouts import BACKLOG
+from .layouts import BACKLOG, ArrivalKind
 from .lib import axi
 from .lib.bits import Expr, assign
 from .lib.fifo import queue
@@ -159,7 +159,9 @@ def _receive(m: Module, b: SimpleNamespace) -> list[Expr]:
     link(m, b.rx_buffer.o, b.parser.i)
     link(m, b.parser.o, b.classifier.i)
     link(m, b.classifier.judged, b.rx_buffer.judged)
-    m.d.comb += b.rx_buffer.held.eq(fired(b.classifier.requests))
+    m.d.comb += b.rx_buffer.held.eq(
+        fired(b.classifier.requests) & (b.classifier.requests.p.kind != ArrivalKind.NO_BUFFER)
+    )
     link(m, queue(m, "requests", b.classifier.requests, REQUESTS), b.protection.i)
     link(m, b.protection.o, b.reorder.i)
     link(m, b.reorder.answers, b.sacks.i)

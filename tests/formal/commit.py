@@ -110,7 +110,7 @@ def _faults(h, block, failed):
         h.sink(name, getattr(faults, name))
     agree = failed == inside.entry("errors", 0).write_failed
     h.given(agree)
-    h.lemma("errors_agree", agree & ~inside("qp_start_waiting"))
+    h.lemma("errors_agree", agree & ~inside("errors_host_waiting"))
     fault, grant = inside("fault"), inside("grant")
     for n, source in enumerate(block.faults):
         link(h.m, source, faults.i[n])

@@ -62,20 +62,21 @@ class Rig:
         attributes = {"state": tables.QpState.RTS, "qpn": qpn, "p_key": p_key}
         await self.bench.write_table(tables.QP, qpn % self.bench.config.qps, **attributes)
 
-    def send(self, frame):
+    def send(self, frame, lost=False):
         """Returns where the frame should come out and as what, if anywhere."""
         first_byte = self.position * self.width
         for at in range(0, len(frame), self.width):
             kept = frame[at : at + self.width]
             data = int.from_bytes(kept + self.rng.randbytes(self.width - len(kept)), "little")
             beat = {"data": data, "keep": (1 << len(kept)) - 1, "position": self.position}
-            self.i.send(beat | {"last": at + self.width >= len(frame)})
+            self.i.send(beat | {"last": at + self.width >= len(frame), "lost": lost and at == 0})
             self.position += 1
         self.model_counts["rx_frames"] += 1
         packet = parser.parse(frame, self.settings)
         if isinstance(packet, parser.Drop):
-            self.model_counts[packet.value] += 1
-            if packet is parser.Drop.FOREIGN and parser.is_for_host(frame, self.settings):
+            for_host = packet is parser.Drop.FOREIGN and parser.is_for_host(frame, self.settings)
+            self.model_counts["rx_overruns" if for_host and lost else packet.value] += 1
+            if for_host and not lost:
                 raw = {"kind": ArrivalKind.RAW, "start": first_byte, "size": min(len(frame), 2044)}
                 return self.requests, raw
             return None
@@ -89,13 +90,17 @@ class Rig:
         common = {"qp": qp, "opcode": packet.bth.opcode, "rtx": packet.bth.rtx}
         if packet.bth.opcode in headers.FEEDBACK:
             return self.feedback, common | feedback_of(packet)
+        if lost and packet.bth.opcode in headers.WRITES and not packet.trimmed:
+            self.model_counts["rx_no_buffer"] += 1
+            return self.requests, common | request_of(packet) | {"kind": ArrivalKind.NO_BUFFER}
         if packet.payload:
             end = frame.rindex(packet.icrc) - packet.bth.pad
             common["start"] = first_byte + end - len(packet.payload)
         return self.requests, common | request_of(packet)
 
-    async def exchange(self, frames):
-        for sink, fields in filter(None, [self.send(frame) for frame in frames]):
+    async def exchange(self, frames, lost=0):
+        sent = [self.send(frame, self.rng.random() < lost) for frame in frames]
+        for sink, fields in filter(None, sent):
             await self.bench.expect(sink, [fields])
         await self.bench.finish()
         assert self.counts == self.model_counts
@@ -167,7 +172,7 @@ def random_frame(rng):
 async def frames_match_the_model(dut, idle):
     rig = Rig(await Bench.start(dut, idle=idle))
     await rig.become(MAC, [IPV4, IPV6], QPN, 0xFFFF)
-    await rig.exchange([random_frame(rig.rng) for _ in range(300)])
+    await rig.exchange([random_frame(rig.rng) for _ in range(300)], lost=0.2)
 
 
 @cocotb.test()

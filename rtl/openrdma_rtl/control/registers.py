@@ -13,7 +13,7 @@ from openrdma.abi.registers import COUNTERS, REGISTERS, Register
 
 from .. import layouts
 from ..lib import axi
-from ..lib.bits import Expr, assign, delayed, fit, shape_of
+from ..lib.bits import Expr, delayed, drive, fit, shape_of
 from ..lib.fifo import queue
 from ..lib.stream import fired, new_stream
 from .table_writer import TABLE_WRITE
@@ -61,7 +61,7 @@ class Registers(wiring.Component):
         self._value = Signal(32)
         self._writing = Signal(name="writing")
         stored = {register: self._store(m, register) for register in _STORED}
-        m.d.comb += assign(
+        m.d.comb += drive(
             self.settings, **{r.name.lower(): stored[r] for r in _STORED if r.access == "rw"}
         )
         self._keep_time(m)
@@ -81,6 +81,7 @@ class Registers(wiring.Component):
         return value
 
     def _keep_time(self, m: Module) -> None:
+        """TICK_STEP is the fraction of a tick in a cycle, so a tick is the carry out of `phase`."""
         phase = Signal(registers.TICK_STEP.bits)
         tick = Signal()
         m.d.sync += Cat(phase, tick).eq(phase + self.settings.tick_step)
@@ -88,7 +89,7 @@ class Registers(wiring.Component):
 
     def _pass_on(self, m: Module, stored: dict[Register, Expr]) -> None:
         entry, more = stored[registers.TABLE_DATA], stored[registers.TABLE_MORE]
-        m.d.comb += assign(
+        m.d.comb += drive(
             self.table_writes.p, select=stored[registers.TABLE_WRITE], more=more, data=entry
         )
         with m.If(delayed(m, "table_written", fired(self.table_writes))):
@@ -97,8 +98,7 @@ class Registers(wiring.Component):
         commands = new_stream(layouts.Command, "command")
         record = shape_of(records.PACKET)(fit(stored[registers.COMMAND], records.PACKET.bits))
         m.d.sync += commands.valid.eq(self._hit(registers.COMMAND, -1))
-        m.d.comb += assign(commands.p, record)
-        m.d.comb += commands.p.qp.eq(record.qp & self._config.qps - 1)
+        m.d.comb += drive(commands.p, record, qp=record.qp & self._config.qps - 1)
         m.d.comb += self.counts.commands_dropped.eq(commands.valid & ~commands.ready)
         waiting = queue(m, "commands", commands, registers.COMMAND_QUEUE)
         wiring.connect(m, waiting, wiring.flipped(self.commands))

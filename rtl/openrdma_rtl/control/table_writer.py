@@ -8,6 +8,7 @@ from openrdma.abi import registers, tables
 from openrdma.abi.config import NicConfig
 
 from ..lib.bits import delayed, shape_of, struct
+from ..lib.table import WRITE_LATENCY
 from ..lib.table_bus import TABLE_BUS, depth
 
 _NOT_CLEARED = (tables.PAGE, tables.QP_STOP, tables.EV, tables.EV_INDEX)
@@ -15,6 +16,7 @@ _NOT_CLEARED = (tables.PAGE, tables.QP_STOP, tables.EV, tables.EV_INDEX)
 TABLE_WRITE = struct(
     select=shape_of(registers.TABLE_SELECT), more=24, data=registers.TABLE_DATA.bits
 )
+"""`more` entries after the selected one get the same `data`."""
 
 
 class TableWriter(wiring.Component):
@@ -40,33 +42,35 @@ class TableWriter(wiring.Component):
             *(size for size, on in zip(depths, cleared, strict=True) if on),
         )
         last = Signal(25)
-        named = Signal(len(tables.TABLES))
-        short = Signal.like(named)
+        wanted = Signal(len(tables.TABLES))
+        in_range = Signal.like(wanted)
         finished = delayed(m, "finished", bus.index == last)
         m.d.comb += bus.data.eq(write.data)
         m.d.sync += bus.select.eq(0)
+        clearing = Signal(init=1)
+        m.d.comb += bus.clearing.eq(clearing)
         with m.FSM():
-            # A table shared with a block takes each write a cycle late, so go on past the end.
+            # `select` rises after index 0, and a table that a block shares takes each write a cycle
+            # later still. So go on past the end, where the index wraps, until lookups see index 1.
             with m.State("CLEAR"):
-                m.d.comb += bus.clearing.eq(1)
                 m.d.sync += [bus.select.eq(Cat(cleared)), bus.index.eq(bus.index + 1)]
-                with m.If(bus.index == longest + 2):
-                    m.d.sync += bus.select.eq(0)
+                with m.If(bus.index == longest + 1 + WRITE_LATENCY):
+                    m.d.sync += [bus.select.eq(0), clearing.eq(0)]
                     m.next = "IDLE"
             with m.State("IDLE"), m.If(self.i.valid):
                 ids = [tables.table_id(table) for table in tables.TABLES]
-                m.d.sync += named.eq(Cat(write.select.table == n for n in ids))
+                m.d.sync += wanted.eq(Cat(write.select.table == n for n in ids))
                 m.d.sync += [
                     bus.index.eq(write.select.index),
                     last.eq(write.select.index + write.more),
                 ]
                 m.next = "MEASURE"
             with m.State("MEASURE"):
-                m.d.sync += short.eq(Cat(last < size for size in depths))
+                m.d.sync += in_range.eq(Cat(last < size for size in depths))
                 m.next = "CHECK"
             with m.State("CHECK"):
-                with m.If((named & short).any()):
-                    m.d.sync += bus.select.eq(named)
+                with m.If((wanted & in_range).any()):
+                    m.d.sync += bus.select.eq(wanted)
                     m.next = "SELECT"
                 with m.Else():
                     m.d.comb += [self.i.ready.eq(1), self.refused.eq(1)]
@@ -78,6 +82,6 @@ class TableWriter(wiring.Component):
                     m.d.comb += self.i.ready.eq(1)
                     m.next = "IDLE"
                 with m.Else():
-                    m.d.sync += [bus.index.eq(bus.index + 1), bus.select.eq(named)]
+                    m.d.sync += [bus.index.eq(bus.index + 1), bus.select.eq(wanted)]
                     m.next = "SELECT"
         return m

@@ -7,7 +7,7 @@ bit by bit a signal.
 from collections.abc import Sequence
 from typing import Any
 
-from amaranth import C, Cat, Module, Mux, Signal, Value
+from amaranth import C, Cat, Module, Mux, Shape, Signal, Value
 from amaranth.lib import data
 
 from openrdma.abi.layout import Layout
@@ -98,6 +98,11 @@ def drive(target: Expr, /, *sources: Expr, **values: Expr) -> list[Expr]:
     if missing := [name for name in wanted if name not in values]:
         raise ValueError(f"nothing drives {', '.join(missing)} of {Value.cast(target)!r}")
     return assign(target, **values)
+
+
+def zeroed(layout: Any) -> Any:
+    """As the last source of `drive`, it says that the other fields are 0 on purpose."""
+    return layout(C(0, Shape.cast(layout).width))
 
 
 def make(m: Module, name: str, layout: Any, /, *sources: Expr, **values: Expr) -> Any:

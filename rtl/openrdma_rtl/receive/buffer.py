@@ -1,6 +1,6 @@
 """The ring that holds each frame until its payload has been placed."""
 
-from amaranth import Module, Signal
+from amaranth import Module, Mux, Signal, Value
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
 
@@ -8,25 +8,34 @@ from openrdma.abi.config import NicConfig
 
 from ..layouts import BUFFER_ADDRESS
 from ..lib import axi
-from ..lib.bits import assign, delayed, log2
+from ..lib.bits import delayed, drive, log2, named
 from ..lib.ram import updates
 from ..lib.stream import pulses
 from .parser import beat_layout
 
 REQUESTS = 512
 """Frames that can wait for the responder."""
+MOST_HELD = REQUESTS - 32
+"""With this many held, frames are refused. The rest is for those on their way to the classifier."""
+PENALTY_BITS = 7
+
+_SPARE_BEATS = 4
+"""`full` is 2 cycles old, and a ring that was filled to the last beat would look empty."""
 
 
 class RxBuffer(wiring.Component):
     """Every frame goes in, since its worth is not known until its end. Space comes back in order:
     up to the end of each request when that is `released`, or past everything `judged` so far when
-    no request is held.
+    no request is `held`.
+
+    A frame that finds no room takes none. Its beats still go to the parser, marked as `lost`, so
+    that its sender can be told. `penalty` asks senders to slow down before it comes to that.
 
     Throughput: a beat a cycle, without stalls. Latency: 1 cycle.
     """
 
     def __init__(self, config: NicConfig) -> None:
-        self._config = config
+        self._depth = config.rx_buffer_bytes // config.beat_bytes
         super().__init__(
             {
                 "s_axis": In(axi.rx_stream(config.data_width)),
@@ -35,43 +44,63 @@ class RxBuffer(wiring.Component):
                 "judged": In(pulses(BUFFER_ADDRESS)),
                 "held": In(1),
                 "released": In(pulses(BUFFER_ADDRESS)),
+                "penalty": Out(PENALTY_BITS),
             }
         )
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
-        bus, o = self.s_axis, self.o
-        depth = self._config.rx_buffer_bytes // self._config.beat_bytes
-        head = Signal(log2(depth))
-        tail = Signal(log2(depth))
-        full = delayed(m, "full", (head - tail)[: len(head)] >= depth - 4)
+        head = Signal(log2(self._depth))
+        tail, frames = self._free(m)
+        beats = delayed(m, "beats", (head - tail)[: len(head)])
+        full = delayed(m, "full", beats >= self._depth - _SPARE_BEATS)
+        self._store(m, head, full, delayed(m, "crowded", frames >= MOST_HELD))
 
-        m.d.sync += o.valid.eq(bus.tvalid)
+        # A SACK's `rcv_cwnd_pen`: 0 is none and 127 the most. It spans the buffer's upper half.
+        by_beats, by_frames = _share(beats, self._depth), _share(frames, REQUESTS)
+        level = delayed(m, "level", Mux(by_beats > by_frames, by_beats, by_frames))
+        m.d.sync += self.penalty.eq(Mux(level[PENALTY_BITS], level[:PENALTY_BITS], 0))
+        return m
+
+    def _store(self, m: Module, head: Signal, full: Value, crowded: Value) -> None:
+        bus, o = self.s_axis, self.o
+        first, refusing = Signal(init=1), Signal()
+        frame_start = Signal.like(head)
+        lost = named(m, "lost", refusing | full | first & crowded)
+        next_head = named(m, "next_head", Mux(lost, frame_start, head + 1))
+        m.d.sync += [o.valid.eq(bus.tvalid), self.received.valid.eq(bus.tvalid & ~lost)]
         with m.If(bus.tvalid):
-            m.d.sync += head.eq(head + ~full)
-            m.d.sync += assign(
-                o.payload,
+            m.d.sync += [head.eq(next_head), first.eq(bus.tlast), refusing.eq(lost & ~bus.tlast)]
+            with m.If(bus.tlast):
+                m.d.sync += frame_start.eq(next_head)
+            m.d.sync += drive(
+                o.p,
                 data=bus.tdata,
                 keep=bus.tkeep,
                 last=bus.tlast,
                 port=bus.tid,
                 bad=bus.tuser,
-                lost=full,
-                position=head,
+                lost=lost,
+                position=Mux(lost, frame_start, head),
             )
-        m.d.comb += [
-            self.received.valid.eq(o.valid & ~o.payload.lost),
-            self.received.index.eq(o.payload.position),
-            self.received.entry.eq(o.payload.data),
-        ]
+        m.d.comb += [self.received.index.eq(o.p.position), self.received.entry.eq(o.p.data)]
 
-        holding = Signal(range(8 * REQUESTS))
-        judged = Signal.like(head)
-        m.d.sync += holding.eq(holding + self.held - self.released.valid)
+    def _free(self, m: Module) -> tuple[Signal, Signal]:
+        """The first beat that is in use, and how many frames are held."""
+        tail, judged = Signal(log2(self._depth)), Signal(log2(self._depth))
+        frames = Signal(range(2 * REQUESTS))
+        with m.If(self.held != self.released.valid):
+            m.d.sync += frames.eq(frames + Mux(self.held, 1, -1))
         with m.If(self.judged.valid):
             m.d.sync += judged.eq(self.judged.payload)
         with m.If(self.released.valid):
             m.d.sync += tail.eq(self.released.payload)
-        with m.Elif(holding == 0):
+        with m.Elif(frames == 0):
             m.d.sync += tail.eq(judged)
-        return m
+        return tail, frames
+
+
+def _share(used: Value, size: int) -> Value:
+    """How much of `size`, a power of two, is used: in 256ths, and at most 255."""
+    share = used.shift_left(PENALTY_BITS + 1).shift_right(log2(size))
+    return Mux(share[PENALTY_BITS + 1 :].any(), 0xFF, share[: PENALTY_BITS + 1])

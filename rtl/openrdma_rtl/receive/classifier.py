@@ -1,6 +1,6 @@
 """Decides what each frame is, and whether it is for a QP of this node."""
 
-from amaranth import Cat, Module, Mux, Signal
+from amaranth import Cat, Module, Mux, Signal, Value
 from amaranth.lib import stream, wiring
 from amaranth.lib.wiring import In, Out
 
@@ -19,10 +19,10 @@ from ..layouts import (
     header_words,
     settings,
 )
-from ..lib.bits import Expr, assign, log2, off_wire
+from ..lib.bits import drive, log2, make, named, off_wire, zeroed
 from ..lib.pipeline import Pipeline
-from ..lib.stream import fired, pulses
-from ..lib.table import host_table
+from ..lib.stream import pulses
+from ..lib.table import Table
 from ..lib.table_bus import TABLE_BUS
 from .parser import PARSED
 
@@ -41,22 +41,23 @@ _COUNTS = counts(
 )  # fmt: skip
 
 
-def is_write(opcode: Expr) -> Expr:
+def is_write(opcode: Value) -> Value:
     return opcode.matches(*range(Opcode.WRITE_FIRST, Opcode.WRITE_ONLY_IMM + 1))
 
 
-def has_immediate(opcode: Expr) -> Expr:
+def has_immediate(opcode: Value) -> Value:
     return opcode.matches(Opcode.WRITE_LAST_IMM, Opcode.WRITE_ONLY_IMM)
 
 
-def _same_words(a: Expr, b: Expr) -> list[Expr]:
+def _same_words(a: Value, b: Value) -> list[Value]:
     return [a[at : at + 32] == b[at : at + 32] for at in range(0, len(a), 32)]
 
 
 class Classifier(wiring.Component):
     """Requests and raw frames go to the responder, feedback to the requester, the rest is counted.
 
-    It cannot wait: an output that is not ready in its one cycle is an overrun.
+    It cannot wait: an output that is not ready in its one cycle is an overrun. A frame that was
+    `lost` to a full RX buffer still has its headers, which is all that most kinds need.
 
     Throughput: a frame a cycle. Latency: 3 cycles.
     """
@@ -84,20 +85,28 @@ class Classifier(wiring.Component):
         self._measure(p)
         p.step()
         self._judge(m, p)
+        m.d.sync += self.requests.valid.eq(p.valid & (p.kind != ArrivalKind.DISCARD))
+        m.d.sync += self.feedback.valid.eq(p.valid & p.to_requester)
+        p.request, p.reply = self._request(m, p), self._feedback(m, p)
         p.step()
-        self._request(m, p)
-        self._feedback(m, p)
-        m.d.comb += [self.judged.valid.eq(p.valid), self.judged.payload.eq(p.frame.release)]
-        m.d.comb += self.requests.valid.eq(p.valid & (p.kind != ArrivalKind.DISCARD))
-        m.d.comb += self.feedback.valid.eq(p.valid & p.to_requester)
-        turned_away = [o.valid & ~fired(o) for o in (self.requests, self.feedback)]
-        m.d.sync += self.counts.eq(Mux(p.valid, p.counts, 0))
-        with m.If(Cat(turned_away).any()):
-            m.d.sync += self.counts.rx_overruns.eq(1)
+        m.d.comb += [self.requests.p.eq(p.request), self.feedback.p.eq(p.reply)]
+        m.d.comb += [self.judged.valid.eq(p.valid), self.judged.p.eq(p.request.release)]
+        self._count(m, p)
         p.finish()
         return m
 
+    def _count(self, m: Module, p: Pipeline) -> None:
+        turned_away = Cat(o.valid & ~o.ready for o in (self.requests, self.feedback)).any()
+        m.d.sync += self.counts.eq(Mux(p.valid, p.counts, 0))
+        with m.If(turned_away):
+            m.d.sync += drive(self.counts, zeroed(_COUNTS), rx_frames=1, rx_overruns=1)
+        # The NIC's ports do not show which frames met overload, so lock step reads these wires.
+        named(m, "admission_done", p.valid)
+        named(m, "admission_no_room", p.lost)
+        named(m, "admission_overrun", turned_away | p.counts.rx_overruns)
+
     def _recognise(self, m: Module, p: Pipeline) -> None:
+        """Compare each header field with what this node expects, in pieces that fit a cycle."""
         frame, own, opcode = p.frame, self.settings, p.frame.bth.opcode
         ipv4 = off_wire(wire.IPV4, frame.ip, wire.IPV6.size - wire.IPV4.size)
         ipv6 = off_wire(wire.IPV6, frame.ip)
@@ -127,36 +136,47 @@ class Classifier(wiring.Component):
                     m.d.comb += body.eq(header_words(*headers))
         write_body = header_words(wire.METH, wire.RETH) + frame.bth.ts + has_immediate(opcode)
         p.header_words = Mux(p.write, write_body, body) + _TO_BODY
-        p.frame_words = (frame.length + 2)[2:]
+        p.frame_words = (frame.length + 2)[2:]  # as `icrc.word_of` counts them
         p.packet_words = frame.end_word - frame.udp_word - wire.ICRC_BYTES // 4
-        qps = host_table(m, self._config, self.tables, tables.QP, "state", "qpn", "p_key")
+        qps = Table.of_host(m, self._config, self.tables, tables.QP, "state", "qpn", "p_key")
         p.read("qp", qps, frame.bth.dqp)
+        p.tables_cleared = ~self.tables.clearing
 
     def _measure(self, p: Pipeline) -> None:
-        frame, bth, qp = p.frame, p.frame.bth, p.qp
+        """Where the payload is, and how much of the packet the frame really holds."""
+        frame, bth = p.frame, p.frame.bth
         p.ours = frame.is_ip & p.our_mac & p.mrc & Mux(frame.ipv6, p.ours6.all(), p.ours4.all())
-        p.present = p.frame_words - frame.udp_word
+        p.has_bth = p.frame_words >= frame.udp_word + _TO_BODY
+        to_stamp = _TO_BODY + header_words(wire.METH, wire.TSETH)
+        p.stamped = p.write & bth.ts & (p.frame_words >= frame.udp_word + to_stamp)
         p.fits = frame.whole_words & (frame.end_word <= p.frame_words)
         p.size = ((p.packet_words - p.header_words) << 2) - bth.pad
         p.payload_word = frame.udp_word + p.header_words
-        key_ok = (bth.p_key[:15] == qp.p_key[:15]) & (bth.p_key[15] | qp.p_key[15])
-        state_ok = Mux(p.answer, qp.state == tables.QpState.RTS, qp.state >= tables.QpState.RTR)
-        known = (bth.dqp == qp.qpn) & state_ok & ~self.tables.clearing
-        p.qp_ok = (bth.version == 0) & key_ok & known
+        room = RAW_SLOT - RAW_TRAILER.size
+        p.raw_size = Mux(frame.length > room, room, frame.length)[:SIZE]
+        p.for_host = (p.our_mac | p.group) & (frame.length >= wire.ETHERNET.size)
+        p.qp_usable = (bth.version == 0) & p.tables_cleared
 
     def _judge(self, m: Module, p: Pipeline) -> None:
-        frame = p.frame
+        """The first fault that a frame has is the one that is counted."""
+        frame, bth, qp = p.frame, p.frame.bth, p.qp
+        # P_Keys match in their low 15 bits, and one at least must be a full member.
+        key_ok = (bth.p_key[:15] == qp.p_key[:15]) & (bth.p_key[15] | qp.p_key[15])
+        state_ok = Mux(p.answer, qp.state == tables.QpState.RTS, qp.state >= tables.QpState.RTR)
+        p.qp_ok = p.qp_usable & (bth.dqp == qp.qpn) & key_ok & state_ok
+        p.foreign = ~(p.ours & p.has_bth)
+
         kind = Signal(ArrivalKind)
         to_requester = Signal()
         count = Signal(_COUNTS)
         m.d.comb += count.rx_frames.eq(p.valid)
         with m.If(frame.bad):
             m.d.comb += count.rx_bad_frames.eq(1)
-        with m.Elif(frame.lost):
+        with m.Elif(p.foreign & p.for_host & frame.lost):
             m.d.comb += count.rx_overruns.eq(1)
-        with m.Elif(~p.ours | (p.present < _TO_BODY)):
+        with m.Elif(p.foreign):
             m.d.comb += count.rx_foreign.eq(1)
-            with m.If((p.our_mac | p.group) & (frame.length >= wire.ETHERNET.size)):
+            with m.If(p.for_host):
                 m.d.comb += kind.eq(ArrivalKind.RAW)
         with m.Elif(p.trimmed):
             m.d.comb += [count.rx_trimmed.eq(1), count.rx_bad_qp.eq(p.write & ~p.qp_ok)]
@@ -172,24 +192,24 @@ class Classifier(wiring.Component):
             m.d.comb += to_requester.eq(1)
         with m.Elif(p.probe):
             m.d.comb += kind.eq(ArrivalKind.PROBE)
+        with m.Elif(p.write & frame.lost):
+            m.d.comb += [kind.eq(ArrivalKind.NO_BUFFER), count.rx_no_buffer.eq(1)]
         with m.Else():
+            # An unknown opcode goes this way too, to draw its NAK.
             m.d.comb += kind.eq(ArrivalKind.WRITE)
-        p.kind, p.to_requester, p.counts = kind, to_requester, count
-        p.stamped = (
-            p.write & frame.bth.ts & (p.present >= _TO_BODY + header_words(wire.METH, wire.TSETH))
-        )
-        room = RAW_SLOT - RAW_TRAILER.size
-        p.raw_size = Mux(frame.length > room, room, frame.length)[:SIZE]
+        p.kind, p.to_requester, p.counts, p.lost = kind, to_requester, count, frame.lost
 
-    def _request(self, m: Module, p: Pipeline) -> None:
+    def _request(self, m: Module, p: Pipeline) -> Value:
         frame, bth, body = p.frame, p.frame.bth, p.frame.body
-        raw = p.kind == ArrivalKind.RAW
         rest = Mux(bth.ts, body[wire.METH.bits + wire.TSETH.bits :], body[wire.METH.bits :])
         reth, peth = off_wire(wire.RETH, rest), off_wire(wire.PETH, body)
         stamp = Mux(p.stamped, off_wire(wire.TSETH, body, wire.METH.size).tx_timestamp, 0)
         first_byte = frame.start << log2(self._config.beat_bytes)
-        m.d.comb += assign(
-            self.requests.p,
+        payload_byte = (p.payload_word << 2) - 2  # undoes `icrc.word_of`
+        return make(
+            m,
+            "request",
+            Request,
             bth,
             kind=p.kind,
             qp=bth.dqp[: log2(self._config.qps)],
@@ -203,23 +223,25 @@ class Classifier(wiring.Component):
             dmalen=reth.dmalen,
             immediate=off_wire(wire.IMMDT, rest, wire.RETH.size).immediate,
             udp_length=frame.udp.length,
-            size=Mux(raw, p.raw_size, p.size[:SIZE]),
+            size=Mux(p.foreign, p.raw_size, p.size[:SIZE]),
             oversize=p.size[SIZE:].any(),
-            start=first_byte + Mux(raw, 0, (p.payload_word << 2) - 2),
+            start=first_byte + Mux(p.foreign, 0, payload_byte),
             release=frame.release,
             port=frame.port,
         )
 
-    def _feedback(self, m: Module, p: Pipeline) -> None:
+    def _feedback(self, m: Module, p: Pipeline) -> Value:
         bth, body = p.frame.bth, p.frame.body
         aeth, seth, neth = (off_wire(header, body) for header in (wire.AETH, wire.SETH, wire.NETH))
         cc_state = off_wire(wire.CC_STATE, body, wire.SETH.size)
         ack, nack = bth.opcode == Opcode.ACK, bth.opcode == Opcode.NACK
         # NETH has its entropy and PSN where SETH does.
-        m.d.comb += assign(self.feedback.p, seth)
-        m.d.comb += assign(
-            self.feedback.p,
+        return make(
+            m,
+            "reply",
+            Feedback,
             cc_state,
+            seth,
             opcode=bth.opcode,
             qp=bth.dqp[: log2(self._config.qps)],
             psn=Mux(ack, bth.psn, seth.cack_psn),

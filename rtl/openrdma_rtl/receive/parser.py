@@ -10,7 +10,7 @@ from openrdma.abi.wire import Protocol
 
 from .. import icrc
 from ..layouts import BODY_BYTES, BUFFER_ADDRESS
-from ..lib.bits import Expr, assign, encode, log2, off_wire, shape_of, struct, swap_bytes
+from ..lib.bits import Expr, drive, encode, log2, off_wire, shape_of, struct, swap_bytes
 from ..lib.pipeline import Pipeline
 from ..lib.stream import pulses
 
@@ -82,7 +82,7 @@ class Parser(wiring.Component):
         self._check(m, p)
 
         o = self.o.payload
-        m.d.comb += assign(
+        m.d.comb += drive(
             o,
             **{name: getattr(p, name) for name, _ in PARSED if name not in ("udp", "bth", "body")},
             udp=off_wire(wire.UDP, p.transport),
@@ -102,7 +102,9 @@ class Parser(wiring.Component):
             m.d.sync += number.eq(Mux(beat.last, 0, number + ~number.all()))
         p.data, p.last, p.port, p.bad = beat.data, beat.last, beat.port, beat.bad
         p.first, p.number, p.lost = first, number, lost | beat.lost
+        # A lost frame takes no room, so it ends where it began.
         p.release = (beat.position + ~beat.lost)[:BUFFER_ADDRESS]
+        # One-hot: the number of bytes that `keep` holds.
         p.keep_ends = Cat(C(1, 1), beat.keep) & ~Cat(beat.keep, C(0, 1))
         p.latch("start", beat.position, first)
 
@@ -147,6 +149,7 @@ class Parser(wiring.Component):
 
         p.ipv6 = Mux(p.routed, p.routes6, p.outer6 & ~p.wraps4)
         p.is_ip = Mux(p.routed, p.routes4 | p.routes6, p.outer4 | p.outer6)
+        # An SRH is 2 words, and 2 more for each unit of its length (RFC 8754).
         ip = icrc.word_of(_IP)
         wrapped = Mux(
             p.routed, ip + _BEFORE_UDP + 2, Mux(p.wraps4 | p.wraps6, ip + _BEFORE_UDP, ip)
@@ -161,6 +164,7 @@ class Parser(wiring.Component):
         carried = Signal(16, reset_less=True)
         with m.If(p.moves):
             m.d.sync += carried.eq(p.data[-16:])
+        # Two bytes of delay put every header on a word boundary.
         p.words = Cat(carried, p.data[:-16])
         p.turn = p.udp_word[: log2(words)]
         p.step()
@@ -178,6 +182,7 @@ class Parser(wiring.Component):
         p.ip, p.transport = captured[: wire.IPV6.bits], captured[wire.IPV6.bits :]
 
     def _check(self, m: Module, p: Pipeline) -> None:
+        """Ethernet may pad a packet, so IP's length says where its iCRC is."""
         words = self._words
         ipv4 = off_wire(wire.IPV4, p.ip, wire.IPV6.size - wire.IPV4.size)
         length = Mux(p.ipv6, off_wire(wire.IPV6, p.ip).length, ipv4.length)

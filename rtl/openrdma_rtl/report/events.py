@@ -7,7 +7,7 @@ from amaranth.lib.wiring import In, Out
 from openrdma.abi import records, registers
 
 from ..layouts import Event, Store, counts, settings
-from ..lib.bits import assign, build, delayed, fields_of, log2
+from ..lib.bits import build, delayed, drive, fields_of, log2
 from ..lib.ring import RingProducer
 from ..lib.stream import fired, merge
 
@@ -40,9 +40,9 @@ class EventRing(wiring.Component):
         fields = {name: events.p[name] for name in fields_of(Event)}
         entry = build(records.EVENT, time=self.time, sequence=ring.sequence, **fields)
         address = given.event_base | ring.slot << _ENTRY
-        m.d.comb += assign(o.p, address=address, data=entry, size_bits=_ENTRY)
+        m.d.comb += drive(o.p, address=address, data=entry, size_bits=_ENTRY)
         m.d.comb += o.valid.eq(events.valid & settled & ring.room)
         m.d.comb += events.ready.eq(settled & (o.ready | ~ring.room))
         m.d.comb += ring.take.eq(fired(o))
-        m.d.sync += assign(self.counts, events=fired(o), events_dropped=fired(events) & ~ring.room)
+        m.d.sync += drive(self.counts, events=fired(o), events_dropped=fired(events) & ~ring.room)
         return m

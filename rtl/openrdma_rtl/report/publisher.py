@@ -1,6 +1,8 @@
 """Keeps each QP's status line and progress record current, at a bounded rate."""
 
-from amaranth import C, Cat, Module, Mux, Signal, signed
+from collections.abc import Sequence
+
+from amaranth import C, Cat, Module, Mux, Signal, Value, signed
 from amaranth.lib import stream, wiring
 from amaranth.lib.wiring import In, Out
 
@@ -10,12 +12,12 @@ from openrdma.abi.token import STATUS_LINE
 
 from .. import layouts
 from ..layouts import QP, Store
-from ..lib.bits import Expr, assign, build, delayed, log2, struct
+from ..lib.bits import build, delayed, drive, log2, struct
 from ..lib.dirty import dirty_set
 from ..lib.pipeline import Pipeline
-from ..lib.ram import mirror, updates
-from ..lib.stream import bounded_priority, fired, fork, new_stream
-from ..lib.table import host_table
+from ..lib.ram import updates
+from ..lib.stream import Stream, bounded_priority, fired, fork, new_stream
+from ..lib.table import Table
 from ..lib.table_bus import TABLE_BUS
 
 _SETTINGS = layouts.settings(
@@ -27,7 +29,7 @@ class Publisher(wiring.Component):
     """Writes in rounds: every QP that has changed, then a pause. A change is never lost, only
     merged with later ones.
 
-    Throughput: a record every 2 cycles. Latency: 6 cycles outside a pause.
+    Throughput: a record every 2 cycles.
     """
 
     def __init__(self, config: NicConfig) -> None:
@@ -60,16 +62,17 @@ class Publisher(wiring.Component):
         status = bounded_priority(m, "line", lines.valid, reports.valid, fired(due), 1)
         m.d.comb += [
             due.valid.eq(lines.valid | reports.valid),
-            *assign(due.p, qp=Mux(status, lines.p, reports.p), status=status),
+            *drive(due.p, qp=Mux(status, lines.p, reports.p), status=status),
             lines.ready.eq(due.ready & status),
             reports.ready.eq(due.ready & ~status),
         ]
         self._write(m, due)
         return m
 
-    def _rounds(self, m: Module, name: str, marks: Expr, interval: Expr) -> Expr:
+    def _rounds(self, m: Module, name: str, changes: Sequence[Stream], interval: Value) -> Stream:
+        """The QPs that had changed when a round began. The next begins `interval` ticks later."""
         allow = Signal(name=f"{name}_allow")
-        o, level = dirty_set(m, name, self._config.qps, self.tables, marks, allow)
+        o, level = dirty_set(m, name, self._config.qps, self.tables, changes, allow)
         left, pause = (
             Signal.like(level, name=f"{name}_left"),
             Signal(signed(17), init=-1, name=f"{name}_pause"),
@@ -86,18 +89,24 @@ class Publisher(wiring.Component):
             m.d.sync += pause.eq(pause - 1)
         return o
 
-    def _write(self, m: Module, due: Expr) -> None:
+    def _write(self, m: Module, due: Stream) -> None:
         config, qps = self._config, self._config.qps
         p = Pipeline(m, due)
         p.index, p.status = due.p.qp, due.p.status
-        fields = ("state", "generation", "status_line")
-        p.read("qp", host_table(m, config, self.tables, tables.QP, *fields), p.index)
-        p.read("error", mirror(m, "errors", self.errors, qps, "cause"), p.index)
-        p.read("taken", mirror(m, "tails", self.tails, qps, "consumed"), p.index)
-        p.read("log", mirror(m, "sent", self.sent, qps), p.index)
-        p.read("peer", mirror(m, "acked", self.acked, qps, "acked", "cack", "completed"), p.index)
-        p.read("window", mirror(m, "cwnd", self.cwnd, qps), p.index)
+        # A change that came as its QP left the set is in the mirrors by the end of this stage.
         p.step()
+        fields = ("state", "generation", "status_line")
+        lookups = {
+            "qp": Table.of_host(m, config, self.tables, tables.QP, *fields),
+            "error": Table.mirror(m, "errors", self.errors, qps, "cause"),
+            "taken": Table.mirror(m, "tails", self.tails, qps, "consumed"),
+            "log": Table.mirror(m, "sent", self.sent, qps),
+            "peer": Table.mirror(m, "acked", self.acked, qps, "acked", "cack", "completed"),
+            "window": Table.mirror(m, "cwnd", self.cwnd, qps),
+        }
+        for name, table in lookups.items():
+            p.read(name, table, p.index)
+        p.wait_for(*lookups)
 
         common = {
             "consumed": p.taken.consumed,
@@ -115,7 +124,7 @@ class Publisher(wiring.Component):
         p.exists = p.qp.state != tables.QpState.RESET
         p.step()
         size_bits = Mux(p.status, line_bits, progress_bits)
-        m.d.comb += assign(self.records.p, address=p.address, data=p.data, size_bits=size_bits)
+        m.d.comb += drive(self.records.p, address=p.address, data=p.data, size_bits=size_bits)
         built = new_stream(0, "built")
         fork(m, "built", built, (self.records, p.exists))
         m.d.comb += [self.begins.eq(fired(due)), self.ends.eq(fired(built))]
