@@ -266,7 +266,8 @@ class Action(data.Struct):
     ordered: 1  # of a QP that places in order
     pooled: 1  # its payload is in the reorder pool
     page: 13  # of the pool
-    pages: 7  # to unpark, from `page` on
+    pages: 7  # to unpark, from `page` on. A PARK may have none
+    wraps: 1  # its payload goes on at the start of its page of the pool
 
 
 class Placed(data.Struct):
