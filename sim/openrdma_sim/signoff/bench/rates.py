@@ -97,12 +97,15 @@ def packet_row(name: str, measure: str, load: Load, effort: Effort, **targets: A
 
 
 def small_puts(effort: Effort) -> list[Row]:
-    """512 bits at 250 MHz on 4 x 100G: 8-byte puts on one QP and across 256."""
+    """512 bits at 250 MHz: 8-byte puts on one QP and across 256, and with a flag for each."""
     cases = (("1-qp", "one QP", SMALL), ("256-qps", "256 QPs", replace(SMALL, qps=256)))
-    return [
-        packet_row(f"small/{name}", f"4 x 100G, 8 B puts, {what}", load, effort, must=4, goal=2)
+    rows = [
+        packet_row(f"small/{name}", f"4 x 100G, 8 B puts, {what}", load, effort, must=2.2, goal=2)
         for name, what, load in cases
     ]
+    load = timed(Load(8, qps=256, signalled=True), effort)
+    flags = rate_row("small/put-signal", "100G, PUT_SIGNAL of 8 B, 256 QPs", load, effort)
+    return [*rows, _shares(flags, 0.9, 0.99)]
 
 
 def put_signals(effort: Effort) -> list[Row]:
