@@ -6,7 +6,7 @@ from openrdma.abi.tables import PAGE_BITS
 from openrdma.abi.wire import Opcode
 from openrdma_rtl.layouts import FLAG_BYTES, SIZE, ArrivalKind, Location, Request
 from openrdma_rtl.lib.bits import low_mask, struct
-from openrdma_rtl.lib.stream import fired
+from openrdma_rtl.receive.classifier import has_immediate
 from openrdma_rtl.receive.protection import Protection
 from openrdma_rtl.translation import PageWalk
 
@@ -56,52 +56,67 @@ def protection(h):
             & ~differ(at, region, "page_size", "tag")
         )
 
-    def describes(item):
-        same = ~differ(item, asked, "kind", "size")
-        return same & (item.flag == flag) & implies(too_long, item.invalid)
+    def describes(request, verdicts):
+        same = ~differ(request, asked, "kind", "size")
+        return same & (verdicts.flag == flag) & implies(too_long, verdicts.invalid)
 
     arrival = block.o.p
     out = block.o.valid & _watched(arrival)
     h.promise("no_write_outside_its_region", implies(out & writes & ~arrival.denied, inside))
     h.promise("no_flag_across_words", implies(out & misaligned, arrival.denied))
     h.promise("denied_only_with_cause", implies(out & inside & ~misaligned, ~arrival.denied))
-    h.promise("size_is_kept_and_checked", implies(out, describes(arrival)))
+    h.promise("size_is_kept_and_checked", implies(out, describes(arrival, arrival)))
     h.promise("location_is_of_the_address", implies(out, locates(arrival.location)))
     at_the_top = end == (1 << 64) - 1
     h.cover("last_byte_of_the_address_space", out & at_the_top & ~arrival.denied & ~arrival.invalid)
     h.cover("denied_by_one_byte", out & arrival.denied & permitted & (end == region.last + 1))
 
-    def stage(name, pipeline, number, carrier, *holds):
-        here = pipeline(f"valid_{number}") & _watched(pipeline(f"{carrier}_{number}"))
-        h.lemma(f"{name}_{number}", implies(here, *holds))
-
-    qps = {1: form.read("qp_table"), 2: form("qp_2")}
-    for n in (1, 2):
-        same, item = ~differ(form(f"request_{n}"), asked, *_ASKED), check(f"item_{n}")
-        stage("request", form, n, "request", same, qps[n] == qp)
-        stage("item", check, n, "item", describes(item), item.denied == misaligned)
-    stage(
-        "form", form, 2, "request", form("flag_2") == flag, implies(too_long, form("too_long_2")),
-        form("extent_2") == (asked.size - 1)[:SIZE],
-    )  # fmt: skip
-    access = check("access_1")
-    stage(
-        "access", check, 1, "item", access.va == asked.va, access.key == asked.rkey,
-        access.pd == qp.pd, ~access.any_pd, check("end_1") == end,
-        check.read("region_table") == region,
-    )  # fmt: skip
-    stage(
-        "checks",
-        check,
-        2,
-        "item",
-        check("checks_2").all() == inside,
-        locates(check("o__payload").location),
+    h.lemma("tables_stay", ~form("qp_table_write_valid") & ~check("region_table_write_valid"))
+    h.lemma(
+        "qp_is_read",
+        implies(form("valid_1") & _watched(form("request_1")), form.read("qp_table") == qp),
     )
+    only, empty = asked.opcode.matches(Opcode.WRITE_ONLY, Opcode.WRITE_ONLY_IMM), asked.size == 0
+    forms = {
+        1: [],
+        2: [
+            form("qp_2") == qp,
+            form("only_2") == only,
+            form("has_immediate_2") == has_immediate(asked.opcode),
+            form("empty_2") == empty,
+        ],
+        3: [
+            form("qp_3") == qp,
+            form("flag_3") == flag,
+            form("extent_3") == extent,
+            implies(too_long, form("too_long_3")),
+        ],
+    }
+    for n, holds in forms.items():
+        held = form(f"request_{n}")
+        here = form(f"valid_{n}") & _watched(held)
+        h.lemma(f"form_{n}", implies(here, ~differ(held, asked, *_ASKED), *holds))
+
+    def is_asked(access):
+        same = (access.va == asked.va) & (access.key == asked.rkey) & (access.extent == extent)
+        return same & (access.pd == qp.pd) & ~access.any_pd
+
+    checks = {
+        1: [is_asked(check("access_1")), check.read("region_table") == region],
+        2: [is_asked(check("access_2")), check("region_2") == region, check("end_2") == end],
+        3: [check("checks_3").all() == inside, locates(check("location_3"))],
+    }
+    for n, holds in checks.items():
+        item = check(f"item_{n}")
+        here, kept = check(f"valid_{n}") & _watched(item.request), describes(item.request, item)
+        h.lemma(f"check_{n}", implies(here, kept, item.misaligned == misaligned, *holds))
 
 
 def page_walk(h):
-    """Any run of transfers of up to 4 KiB. The watched ones are all `at` with `size`."""
+    """Any run of transfers of up to 4 KiB. The watched ones are all `at` with `size`.
+
+    The promises are of the bursts as they enter the queue at the end, which has its own proof.
+    """
     block = PageWalk(TINY, struct(watched=1))
     inside = h.add("page_walk", block)
     at, size, given = (
@@ -114,63 +129,63 @@ def page_walk(h):
     h.sink("burst", block.o)
 
     # The bytes that have gone before this burst, counted from the bursts themselves.
-    burst, done = block.o.p, Signal(SIZE, name="bytes_done")
-    out = block.o.valid & burst.item.watched
-    with h.m.If(fired(block.o)):
+    valid, burst = inside("translated__valid"), inside("translated__payload")
+    out, done = valid & burst.item.watched, Signal(SIZE, name="bytes_done")
+    with h.m.If(valid):
         h.m.d.sync += done.eq(Mux(burst.last, 0, burst.size))
 
     def entry_and_address(skipped):
         mask = low_mask(at.page_size + PAGE_BITS, 22)
         offset = ((at.offset & mask) + skipped)[:22]
-        entry = inside.entry("page_table", at.page + (offset & ~mask).any())
-        return entry, Cat(C(0, PAGE_BITS), entry.frame) | (offset & mask)
+        page = (at.page + (offset & ~mask).any())[:4]
+        entry = inside.entry("page_table", page)
+        return page, entry, Cat(C(0, PAGE_BITS), entry.frame) | (offset & mask)
 
-    entry, address = entry_and_address(done)
-    ends = done + burst.size
+    _, entry, address = entry_and_address(done)
+    ends, full = done + burst.size, inside("bursts_full")
     h.promise(
         "burst_is_at_its_bytes_page", implies(out, burst.address == address, burst.skipped == done)
     )
     h.promise("burst_stays_in_4_kib", implies(out, burst.address[:PAGE_BITS] + burst.size <= _PAGE))
     h.promise("bursts_add_up", implies(out, Mux(burst.last, ends == size, ends < size)))
     h.promise("page_of_another_tag_fails", implies(out, burst.mapped == (entry.tag == at.tag)))
+    h.promise("no_burst_is_lost", ~full)
     h.cover(
         "second_burst_in_the_next_page", out & ~burst.first & burst.mapped & (at.page_size == 9)
     )
 
     room = _PAGE - at.offset[:PAGE_BITS]
-    first, last, waiting = inside("first"), inside("last"), inside("looked_up__valid")
-    second_next, watched = inside("second_next"), inside("item").watched
-    entry, _ = entry_and_address(Mux(first, 0, room))
     later = Cat(C(0, PAGE_BITS), at.offset[PAGE_BITS:] + 1)[:21]
-    held = inside("at")
+    valids = [inside(name) for name in ("parts__valid", "valid_1", "valid_2")]
+    parts = [inside(name) for name in ("held", "part_1", "part_2")]
+    read = [None, inside.read("page_table"), inside("page_2")]
+    h.lemma("table_stays", ~inside("page_table_write_valid"))
+    for n, (here, part) in enumerate(zip(valids, parts, strict=True)):
+        page, entry, _ = entry_and_address(Mux(part.first, 0, room))
+        holds = [
+            ~differ(part.location, at, "page_size", "tag"),
+            part.location.offset == Mux(part.first, at.offset, later),
+            part.to_boundary == room,
+            part.rest == Mux(part.first, size, size - room)[:SIZE],
+            Mux(part.first, part.last == (size <= room), size > room),
+            read[n] == entry if n else part.location.page[:4] == page,
+        ]
+        h.lemma(f"part_{n}", implies(here & part.item.watched, *holds))
+        h.lemma(f"two_bursts_at_most_{n}", implies(here, part.first | part.last))
+        if n:
+            behind, unfinished = parts[n - 1], here & ~part.last
+            follows = unfinished == (valids[n - 1] & ~behind.first)
+            same = implies(unfinished, part.item == behind.item)
+            h.lemma(f"second_follows_first_{n}", follows & same)
+    second = valid & ~burst.first
     h.lemma(
-        "transfer_is_held",
-        implies(
-            (waiting | second_next) & watched,
-            ~differ(held, at, "page", "page_size", "tag"),
-            held.offset == Mux(first, at.offset, later),
-            inside("room") == room,
-            inside("rest") == Mux(first, size, size - room)[:SIZE],
-            Mux(first, last == (size <= room), size > room),
-            implies(waiting, inside.read("page_table") == entry),
-        ),
+        "first_fills_its_page", implies(second & out, done == room) & implies(~second, done == 0)
     )
-    h.lemma(
-        "two_bursts_at_most",
-        implies(waiting, first | last, ~second_next) & implies(second_next, first, ~last),
-    )
-    halfway = second_next | (waiting & ~first)
-    unfinished = Mux(block.o.valid, ~burst.last, done.any())
-    h.lemma(
-        "second_follows_first",
-        implies(halfway & watched, unfinished) & implies(~halfway, ~unfinished),
-    )
-    sent = Mux(block.o.valid, burst.size, done)
-    h.lemma(
-        "first_fills_its_page",
-        implies(halfway & watched, sent == room, implies(block.o.valid, done == 0)),
-    )
-    h.lemma("first_is_first", implies(block.o.valid & ~burst.last, burst.item.watched == watched))
+
+    queued = (inside("bursts_head") - inside("bursts_tail"))[:4]
+    coming = sum(valids) + inside("second_next")
+    h.lemma("queue_is_counted", inside("bursts_empty") == (queued == 0))
+    h.lemma("all_fit", (queued + coming < 16) & implies(inside("bursts_room"), queued <= 10))
 
 
 PROOFS = (
@@ -182,7 +197,7 @@ PROOFS = (
                 "no_write_outside_its_region",
             ),
         ),
-        depth=8,
+        depth=10,
         induction=1,
     ),
     Proof(
@@ -194,6 +209,6 @@ PROOFS = (
             ),
         ),
         depth=8,
-        induction=2,
+        induction=1,
     ),
 )

@@ -19,7 +19,7 @@ PD = 0x8001
 PAGES = 12
 """Of each region. The last but two has gone to another registration."""
 PAGE_SIZES = (0, 0, 1, 4, 9)
-TO_REQUEST, FROM_DATA = 5, 5
+TO_REQUEST, FROM_DATA = 9, 5
 
 
 @pytest.mark.covers("burst-across-page", "unaligned-read")

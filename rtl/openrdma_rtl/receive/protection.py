@@ -10,23 +10,24 @@ from openrdma.abi.records import RAW_SLOT, RAW_TRAILER
 from openrdma.abi.wire import Opcode
 
 from ..layouts import FLAG_BYTES, SIZE, Arrival, ArrivalKind, Request, counts, settings
-from ..lib.bits import Expr, assign, build, extend, named
+from ..lib.bits import build, drive, named, struct
 from ..lib.pipeline import Pipeline
-from ..lib.stream import drain, fired
-from ..lib.table import host_table
+from ..lib.stream import Stream, drain, fired
+from ..lib.table import Table
 from ..lib.table_bus import TABLE_BUS, extend_bus
 from ..translation import RegionCheck
 from .classifier import has_immediate, is_write
 from .rings import PagedRing
 
-_CHECKED = extend(Arrival, port=3)
+_CHECKED = struct(request=Request, last=1, has_immediate=1, flag=1, invalid=1, misaligned=1)
+"""A request with the verdicts on its form."""
 
 
 class Protection(wiring.Component):
-    """Gives verdicts only: whether they count depends on the PSN being new. A raw frame gets its
-    slot of the raw ring here, and its trailer as `immediate`.
+    """Gives verdicts only: whether they count depends on the request's kind, and on its PSN being
+    new. A raw frame gets its slot of the raw ring here, and its trailer as `immediate`.
 
-    Throughput: a request every 2 cycles. Latency: 5 cycles.
+    Throughput: a request every 2 cycles. Latency: 7 cycles.
     """
 
     def __init__(self, config: NicConfig) -> None:
@@ -47,58 +48,65 @@ class Protection(wiring.Component):
         extend_bus(m, self.tables, regions)
         self._check_form(m, regions.i)
 
-        o, checked, item = self.o, regions.o, regions.o.p.item
+        o, checked = self.o, regions.o
+        item, request = checked.p.item, checked.p.item.request
         ring = PagedRing(m, "raw", self.settings.raw_ring, self.settings.raw_consumed, RAW_SLOT)
-        raw = named(m, "raw", item.kind == ArrivalKind.RAW)
+        raw = named(m, "raw", request.kind == ArrivalKind.RAW)
+        writes = request.size.any() | item.flag
+        denied = item.misaligned | writes & ~checked.p.allowed
+        trailer = build(RAW_TRAILER, length=request.size, port=request.port, sequence=ring.sequence)
         m.d.comb += checked.ready.eq(~o.valid)
         drain(m, o)
         with m.If(fired(checked)):
-            denied = item.denied | ((item.size.any() | item.flag) & ~checked.p.allowed)
             m.d.sync += o.valid.eq(1)
-            m.d.sync += assign(o.p, item, location=checked.p.location, denied=denied)
-            with m.If(raw):
-                trailer = build(
-                    RAW_TRAILER, length=item.size, port=item.port, sequence=ring.sequence
-                )
-                m.d.sync += assign(o.p, location=ring.location, immediate=trailer)
-                m.d.comb += [ring.take.eq(ring.room), self.counts.rx_raw_dropped.eq(~ring.room)]
-                with m.If(~ring.room):
-                    m.d.sync += o.p.kind.eq(ArrivalKind.DISCARD)
+            m.d.sync += drive(
+                o.p,
+                item,
+                request,
+                kind=Mux(raw & ~ring.room, ArrivalKind.DISCARD, request.kind),
+                location=Mux(raw, ring.location, checked.p.location),
+                immediate=Mux(raw, trailer, request.immediate),
+                denied=denied,
+            )
+        m.d.comb += ring.take.eq(fired(checked) & raw & ring.room)
+        m.d.sync += self.counts.rx_raw_dropped.eq(fired(checked) & raw & ~ring.room)
         return m
 
-    def _check_form(self, m: Module, o: Expr) -> None:
-        qps = host_table(m, self._config, self.tables, tables.QP, "pd", "mtu", "flag_mode")
+    def _check_form(self, m: Module, o: Stream) -> None:
+        """The opcode's rules on lengths, and the bytes that it would write."""
+        qps = Table.of_host(m, self._config, self.tables, tables.QP, "pd", "mtu", "flag_mode")
         p = Pipeline(m, self.i)
         p.request = self.i.p
         p.read("qp", qps, p.request.qp)
         p.step()
 
-        request, opcode, size = p.request, p.request.opcode, p.request.size
-        mtu = (256 << p.qp.mtu)[:SIZE]
+        opcode, size = p.request.opcode, p.request.size
         p.only = opcode.matches(Opcode.WRITE_ONLY, Opcode.WRITE_ONLY_IMM)
         p.last = p.only | opcode.matches(Opcode.WRITE_LAST, Opcode.WRITE_LAST_IMM)
+        p.is_write, p.has_immediate = is_write(opcode), has_immediate(opcode)
+        p.whole, p.empty = p.request.dmalen == size, size == 0
+        p.wait_for("qp")
+
+        request, size = p.request, p.request.size
+        mtu = (256 << p.qp.mtu)[:SIZE]
         p.full, p.too_long = size == mtu, (size > mtu) | request.oversize
-        p.several, p.whole = request.dmalen > mtu, request.dmalen == size
-        p.flag = p.qp.flag_mode & (opcode == Opcode.WRITE_ONLY_IMM) & (size == 0)
-        p.extent = (size - 1)[:SIZE]
+        p.several = request.dmalen > mtu
+        p.flag = p.qp.flag_mode & p.only & p.has_immediate & p.empty
+        p.extent = Mux(p.flag, FLAG_BYTES - 1, size - 1)[:SIZE]
         p.step()
 
         request = p.request
-        right_size = Mux(p.only, p.whole, p.several & Mux(p.last, request.size.any(), p.full))
-        m.d.comb += assign(
-            o.p.access,
-            key=request.rkey,
-            pd=p.qp.pd,
-            va=request.va,
-            extent=Mux(p.flag, FLAG_BYTES - 1, p.extent),
+        right_size = Mux(p.only, p.whole, p.several & Mux(p.last, ~p.empty, p.full))
+        m.d.comb += drive(
+            o.p.access, key=request.rkey, pd=p.qp.pd, any_pd=0, va=request.va, extent=p.extent
         )
-        m.d.comb += assign(
+        m.d.comb += drive(
             o.p.item,
-            request,
+            request=request,
             last=p.last,
-            has_immediate=has_immediate(request.opcode),
+            has_immediate=p.has_immediate,
             flag=p.flag,
-            invalid=~is_write(request.opcode) | p.too_long | ~right_size,
-            denied=p.flag & request.va[:2].any(),
+            invalid=~p.is_write | p.too_long | ~right_size,
+            misaligned=p.flag & request.va[:2].any(),
         )
         p.finish(o)

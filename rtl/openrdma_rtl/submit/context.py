@@ -1,6 +1,6 @@
 """The context table, which turns a token back into a work request."""
 
-from amaranth import Module, Mux
+from amaranth import Cat, Module, Mux, Value
 from amaranth.lib import stream, wiring
 from amaranth.lib.wiring import In, Out
 
@@ -10,16 +10,19 @@ from openrdma.abi.records import PacketKind
 from openrdma.abi.wire import Opcode
 
 from ..layouts import FLAG_BYTES, SIZE, Access, Packet, Work
-from ..lib.bits import assign, log2, struct
+from ..lib.bits import drive, log2, make, struct
 from ..lib.pipeline import Pipeline
-from ..lib.ram import Ram
-from ..lib.table import host_table, share_writes
+from ..lib.table import HostWrite, Table
 from ..lib.table_bus import TABLE_BUS, written
 
 _FIELDS = (
     "valid", "qp", "lkey", "rkey", "src_base", "dst_base", "src_stride", "dst_stride",
     "flag_base", "flag_rkey", "own_flag", "flag_by_destination",
 )  # fmt: skip
+_OFFSET_UNIT = 8
+"""A packet's `offset` into its message is in units of 1 << 8 bytes, the smallest MTU."""
+_HALF = 16
+"""Bits of a stride whose product with an index fits one DSP block."""
 
 
 class ContextTable(wiring.Component):
@@ -43,39 +46,51 @@ class ContextTable(wiring.Component):
     def elaborate(self, platform: object) -> Module:
         m = Module()
         config, bus = self._config, self.tables
+        contexts = Table.of_host(m, config, bus, tables.CONTEXT, *_FIELDS)
+        qps = Table.of_host(m, config, bus, tables.QP, "pd", "mtu")
+        # A count must come last of the three, since it is written back in the stage after it.
+        latency = max(contexts.latency, qps.latency)
+        counts = Table(m, "counts", 32, config.contexts, latency=latency)
         p = Pipeline(m, self.i)
         p.packet = self.i.p
-        p.remaining = (p.packet.value - (p.packet.offset << 8))[:32]
-        counts = Ram(m, "counts", 32, config.contexts)
-        p.read("context", host_table(m, config, bus, tables.CONTEXT, *_FIELDS), p.packet.context)
-        p.read("count", counts, p.packet.context)
-        p.read("qp", host_table(m, config, bus, tables.QP, "pd", "mtu"), p.packet.qp)
+        p.read("context", contexts, p.packet.context)
+        p.read("qp", qps, p.packet.qp)
+        p.read("count", counts, p.packet.context, bypass=True)
         p.step()
+
+        packet = p.packet
+        p.signal, p.raw = packet.kind == PacketKind.SIGNAL, packet.kind == PacketKind.RAW
+        p.probe = packet.kind == PacketKind.PROBE
+        p.remaining = (packet.value - (packet.offset << _OFFSET_UNIT))[:32]
+        # Each operand of a DSP block has its own register. A flag's address needs no product.
+        p.source, p.slot = packet.source, Mux(p.signal, 0, packet.destination)
+        p.wait_for("context", "qp", "count")
 
         packet, context = p.packet, p.context
         p.value = Mux(packet.counted, p.count + 1, packet.value)[:32]
-        initial = written(bus, tables.CONTEXT).count
-        counted = p.moves & packet.counted
-        counts.write(
-            *share_writes(m, bus, tables.CONTEXT, initial, packet.context, p.count + 1, counted)
-        )
-        own = packet.counted & ~context.flag_by_destination
-        p.destination = Mux(own, context.own_flag, packet.destination)
-        self._segment(p)
-        self._addresses(p)
+        own_flag = packet.counted & ~context.flag_by_destination
+        p.destination = Mux(own_flag, context.own_flag, packet.destination)
+        owner = context.qp == packet.qp[: log2(config.qps)]
+        p.unbound = ~p.probe & ~(context.valid & (p.raw | owner))
+        p.mtu = Mux(p.raw, config.mtu, 256 << p.qp.mtu)[:SIZE]
+        p.lkey, p.rkey = context.lkey, Mux(p.signal, context.flag_rkey, context.rkey)
+        self._multiply(p)
+        p.step()
 
-        work = self.o.p.item
-        m.d.comb += assign(
-            self.o.p.access,
-            key=p.lkey,
-            pd=p.qp.pd,
-            any_pd=p.packet.kind == PacketKind.RAW,
-            va=p.local_va,
-            extent=p.extent,
+        initial = HostWrite(bus, tables.CONTEXT, written(bus, tables.CONTEXT).count)
+        counts.write(p.packet.context, p.value, p.moves & p.packet.counted, host=initial)
+        p.local_va = _address(p.src_start, p.src_low, p.src_high)
+        p.remote_va = _address(p.dst_start, p.dst_low, p.dst_high)
+        self._segment(p)
+        p.step()
+
+        access, work = self.o.p.access, self.o.p.item
+        m.d.comb += drive(
+            access, key=p.lkey, pd=p.qp.pd, any_pd=p.raw, va=p.local_va, extent=p.extent
         )
-        m.d.comb += assign(work.packet, p.packet, value=p.value, destination=p.destination)
-        m.d.comb += assign(
+        m.d.comb += drive(
             work,
+            packet=make(m, "rebuilt", Packet, p.packet, value=p.value, destination=p.destination),
             opcode=p.opcode,
             size=p.size,
             remote_va=p.remote_va,
@@ -85,42 +100,32 @@ class ContextTable(wiring.Component):
         p.finish(self.o)
         return m
 
+    def _multiply(self, p: Pipeline) -> None:
+        """The terms of base + offset + index * stride, for the source and for the destination."""
+        context, offset = p.context, p.packet.offset << _OFFSET_UNIT
+        p.src_start = (context.src_base + offset)[:64]
+        p.src_low = p.source * context.src_stride[:_HALF]
+        p.src_high = p.source * context.src_stride[_HALF:]
+
+        base = Mux(p.signal, context.flag_base, context.dst_base)
+        p.dst_start = (base + Mux(p.signal, p.destination << log2(FLAG_BYTES), offset))[:64]
+        p.dst_low = p.slot * context.dst_stride[:_HALF]
+        p.dst_high = p.slot * context.dst_stride[_HALF:]
+
     def _segment(self, p: Pipeline) -> None:
-        packet, context = p.packet, p.context
-        raw, probe = packet.kind == PacketKind.RAW, packet.kind == PacketKind.PROBE
-        p.signal = packet.kind == PacketKind.SIGNAL
-        p.mtu = Mux(raw, self._config.mtu, 256 << p.qp.mtu)[:SIZE]
-        p.last = p.remaining <= p.mtu
-        p.first = packet.offset == 0
+        """Every packet of a message but the last has a full MTU."""
+        first, last = p.packet.offset == 0, p.remaining <= p.mtu
         p.extent = (p.remaining - 1)[:32]
-        owner = context.qp == packet.qp[: log2(self._config.qps)]
-        p.unbound = ~probe & ~(context.valid & (raw | owner))
-
-    def _addresses(self, p: Pipeline) -> None:
-        packet, context = p.packet, p.context
-        stride = Mux(p.signal, FLAG_BYTES, context.dst_stride)
-        # Halves of a stride, so that each product fits one DSP block.
-        p.src_low = packet.source * context.src_stride[:16]
-        p.src_high = packet.source * context.src_stride[16:]
-        p.dst_low, p.dst_high = p.destination * stride[:16], p.destination * stride[16:]
-        p.src_base, p.lkey = context.src_base, context.lkey
-        p.dst_base = Mux(p.signal, context.flag_base, context.dst_base)
-        p.rkey = Mux(p.signal, context.flag_rkey, context.rkey)
-        p.step()
-
-        offset = p.packet.offset << 8
-        p.src_start, p.dst_start = (p.src_base + offset)[:64], (p.dst_base + offset)[:64]
-        p.src_index, p.dst_index = p.src_low + (p.src_high << 16), p.dst_low + (p.dst_high << 16)
-        probe = p.packet.kind == PacketKind.PROBE
-        p.size = Mux(p.signal | probe, 0, Mux(p.last, p.remaining[:SIZE], p.mtu))
+        p.size = Mux(p.signal | p.probe, 0, Mux(last, p.remaining[:SIZE], p.mtu))
         put = Mux(
-            p.last,
-            Mux(p.first, Opcode.WRITE_ONLY, Opcode.WRITE_LAST),
-            Mux(p.first, Opcode.WRITE_FIRST, Opcode.WRITE_MIDDLE),
+            last,
+            Mux(first, Opcode.WRITE_ONLY, Opcode.WRITE_LAST),
+            Mux(first, Opcode.WRITE_FIRST, Opcode.WRITE_MIDDLE),
         )
-        p.opcode = Mux(probe, Opcode.PROBE, Mux(p.signal, Opcode.WRITE_ONLY_IMM, put))
-        p.step()
+        p.opcode = Mux(p.probe, Opcode.PROBE, Mux(p.signal, Opcode.WRITE_ONLY_IMM, put))
 
-        p.local_va = (p.src_start + p.src_index)[:64]
-        p.remote_va = (p.dst_start + p.dst_index)[:64]
-        p.step()
+
+def _address(start: Value, low: Value, high: Value) -> Value:
+    """Adds the products of an index with the two halves of a stride, modulo 2^64."""
+    product = Cat(low[:_HALF], low[_HALF:] + high)
+    return (start + product)[:64]
