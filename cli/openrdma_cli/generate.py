@@ -11,6 +11,7 @@ from openrdma.abi import card
 from openrdma.abi.config import NicConfig
 from openrdma_flow import verilate
 from openrdma_flow.boards import designs
+from openrdma_flow.boards.budget import Budget, ram_budget
 from openrdma_flow.boards.catalog import Card, boards, load_card
 from openrdma_flow.boards.folder import bare_folder, board_folder
 from openrdma_flow.claims import claim_folder
@@ -66,6 +67,12 @@ def _chosen_board(sets: Sequence[str], name: str) -> tuple[Card, NicConfig]:
     return board, config
 
 
+def _show_budget(budgets: list[Budget]) -> None:
+    console.print(f"RAM, without the PCIe bridge and the MACs: {', '.join(map(str, budgets))}")
+    if any(budget.used > budget.die for budget in budgets):
+        console.print("That is more than one die has: widen the core's region in placement.xdc")
+
+
 def generate(
     sets: Sets = None,
     board: BoardName = None,
@@ -74,6 +81,7 @@ def generate(
     lint: Lint = False,
 ) -> None:
     """Write the Verilog, the C headers, the register map and the scripts for Vivado."""
+    budgets: list[Budget] = []
     with usage_errors():
         if out.exists() and not out.is_dir():
             raise InputError(f"--out {out}: this is a file, not a folder")
@@ -81,7 +89,9 @@ def generate(
             design = chosen_design(sets, block)
             top, files = design.top, bare_folder(design, nic_settings(sets or [])[1])
         elif block is None:
-            top, files = designs.TOP, board_folder(*_chosen_board(sets or [], board))
+            chosen, config = _chosen_board(sets or [], board)
+            top, files = designs.TOP, board_folder(chosen, config)
+            budgets = ram_budget(chosen.spec.die, config) if chosen.spec.die else []
         else:
             raise InputError("--board builds the whole NIC: leave out --block")
         with claim_folder(out):
@@ -89,6 +99,8 @@ def generate(
                 write(out / name, text)
         for name in files:
             console.print(out / name)
+    if budgets:
+        _show_budget(budgets)
     if board is not None:
         console.print(f"To build it: vivado -mode batch -source {out / 'build.tcl'}")
     if lint:

@@ -9,7 +9,7 @@ from openrdma_sim.signoff.bench.baselines import submission
 from openrdma_sim.signoff.bench.baselines.go_back_n import GoBackN
 from openrdma_sim.signoff.bench.limits import lasting, limit
 from openrdma_sim.signoff.bench.load import KIB, MIB, Load
-from openrdma_sim.signoff.bench.memories import memory_bits
+from openrdma_sim.signoff.bench.memories import added_bits, memory_bits
 from openrdma_sim.world.gpu import WrongResult
 from openrdma_sim.world.settings import FabricSettings
 
@@ -80,6 +80,12 @@ def test_a_memory_counts_once_for_each_read_port():
     inner.submodules.table = table = Memory(shape=9, depth=32, init=[])
     table.write_port(), table.read_port(), table.read_port()
     assert memory_bits(top) == {"block.table": 2 * 9 * 32}
+
+
+def test_a_table_that_splits_into_banks_adds_only_what_it_grows_by():
+    few = {"a.tokens": 100, "a.fixed": 7, "b.states": 10}
+    many = {"a.tokens_bank0": 400, "a.tokens_bank1": 400, "a.fixed": 7, "b.states": 80}
+    assert added_bits(few, many) == {"a.tokens": 700, "b.states": 70}
 
 
 def test_go_back_n_loses_a_round_trip_for_each_loss():

@@ -150,6 +150,22 @@ def test_a_board_is_one_folder(tmp_path):
         assert result.exit_code == 2 and says in result.output
 
 
+def test_a_build_says_when_its_rams_outgrow_the_die(tmp_path):
+    own = shutil.copytree(boards()["u280"], tmp_path / "mine")
+    spec = (own / "board.toml").read_text()
+
+    def output(old, new):
+        (own / "board.toml").write_text(spec.replace(old, new))
+        result = generate("--board", own, "--set", "nic.ports=1", "--out", tmp_path / "out")
+        assert result.exit_code == 0, result.output
+        return " ".join(result.output.split())
+
+    fits, too_small = output("", ""), output("uram = 320", "uram = 8")
+    assert "of a die's 672 BRAM36" in fits and "more than one die has" not in fits
+    assert "of a die's 8 URAM" in too_small and "more than one die has" in too_small
+    assert "die's" not in output(re.search(r"\[die\].*?\n\n", spec, re.S)[0], "")
+
+
 @pytest.mark.parametrize("slack", [0.1, -0.1])
 def test_the_bare_core_is_timed_at_its_clock(tmp_path, slack):
     assert generate("--set", "nic.clock_mhz=400", "--out", tmp_path / "out").exit_code == 0

@@ -29,9 +29,17 @@ class PortSpec(Section):
     tied: _Tied = Field(default_factory=dict)
 
 
+class DieSpec(Section):
+    """The RAM of the die (SLR) that holds the core."""
+
+    bram36: Annotated[int, Field(gt=0)]
+    uram: Annotated[int, Field(gt=0)]
+
+
 class BoardSpec(Section):
     title: str
     part: _TclWord
+    die: DieSpec | None = None
     pcie: dict[_Name, _TclWord] = Field(default_factory=dict)
     """Settings of the XDMA, without `CONFIG.`."""
     tied: _Tied = Field(default_factory=dict)

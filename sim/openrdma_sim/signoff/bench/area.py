@@ -71,11 +71,19 @@ def luts(effort: Effort) -> list[Row]:
     """Synthesis of the default configuration: LUTs, URAMs and LUT levels."""
     report = synthesize(Design(), [Goal.AREA])
     details = {name: report[name] for name in ("tool", "ffs", "bram36", "uram", "dsps")}
-    logic = {"must": 48_000, "goal": 40_000, "parts": _by_block(report, "luts"), "details": details}
-    urams = {"must": 59, "goal": 45, "parts": _by_block(report, "uram")}
+    logic, urams = _by_block(report, "luts"), _by_block(report, "uram")
     return [
-        _row("luts", "LUTs, default", report["luts"], "LUTs", **logic),
-        _row("urams", "URAMs, default", report["uram"], "URAMs", **urams),
+        _row(
+            "luts",
+            "LUTs, default",
+            report["luts"],
+            "LUTs",
+            must=48_000,
+            goal=40_000,
+            parts=logic,
+            details=details,
+        ),
+        _row("urams", "URAMs, default", report["uram"], "URAMs", must=59, goal=45, parts=urams),
         _levels(NicConfig()),
     ]
 

@@ -16,6 +16,7 @@ _TIMING: dict[str, Bench] = {
 }
 _AREA: dict[str, Bench] = {
     "qp-bytes": memories.qp_bytes,
+    "ram-budget": memories.ram_budgets,
     "period": area.period,
     "wide-period": area.wide_period,
     "luts": area.luts,

@@ -8,6 +8,8 @@ from typing import Any
 
 from openrdma.abi.config import NicConfig
 from openrdma.abi.records import PACKET
+from openrdma_flow.boards.budget import ram_budget
+from openrdma_flow.boards.catalog import boards, load_card
 from openrdma_flow.design import Design
 
 from .rows import Effort, Row, Source
@@ -69,6 +71,26 @@ def qp_bytes(effort: Effort) -> list[Row]:
             less_is_better=True,
             parts=parts,
         )
+    ]
+
+
+def ram_budgets(effort: Effort) -> list[Row]:
+    """The block RAM and UltraRAM of each card's build, as a share of one die's."""
+    cards = [load_card(folder) for folder in boards().values()]
+    return [
+        Row(
+            f"ram-budget/{card.name}-{budget.kind.lower()}",
+            f"{card.spec.title}: {budget}",
+            100 * budget.used / budget.die,
+            "%",
+            Source.COUNTED,
+            must=100,
+            less_is_better=True,
+            parts={"core": budget.core, "shell": budget.shell},
+        )
+        for card in cards
+        if card.spec.die
+        for budget in ram_budget(card.spec.die, NicConfig(ports=len(card.spec.port)))
     ]
 
 
