@@ -9,6 +9,7 @@ Each channel keeps its order and moves one beat a cycle, no sooner than the time
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from enum import Flag
 from typing import Protocol
 
 from openrdma.abi.config import NicConfig
@@ -46,6 +47,20 @@ class Window:
 
     start: int = 0
     end: int = 1 << 62
+
+
+class Admission(Flag):
+    """What a NIC's ingress did with a frame. No port shows it, so lock step has to be told."""
+
+    STORED = 0
+    NO_ROOM = 1
+    """It is not in the receive buffer."""
+    OVERRUN = 2
+    """It was dropped, and counts in `rx_overruns`."""
+
+
+AdmissionWatcher = Callable[[Admission], None]
+"""Is told of every frame, in order. A NIC that can tell has `watch_admissions(watcher) -> True`."""
 
 
 class NicOutputs(Protocol):

@@ -64,6 +64,11 @@ def length_is_valid(opcode: int, payload: int, dmalen: int, mtu: int) -> bool:
     return payload == dmalen <= mtu
 
 
+def needs_buffer(packet: Packet) -> bool:
+    """Any other packet is handled from its headers, whether or not it was stored."""
+    return packet.bth.opcode in WRITES and not packet.trimmed
+
+
 class Responder:
     def __init__(self, attrs: Entry, start: Entry, settings: Settings, tables: Tables) -> None:
         self.attrs, self.settings, self.tables = attrs, settings, tables

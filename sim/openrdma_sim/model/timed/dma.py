@@ -8,7 +8,7 @@ from openrdma.abi.records import AxiId
 from ...ports import NicOutputs
 from ..counters import Counters
 from ..translation import beats
-from .timing import RESPONSE_CYCLES, Agenda, Bus
+from .timing import RESPONSE_CYCLES, STORES_AHEAD, UNANSWERED_STORES, Agenda, Bus
 
 ReadDone = Callable[[bytes, bool], None]
 WriteDone = Callable[[bool], None]
@@ -30,7 +30,14 @@ class Dma:
         self._reads: deque[tuple[int, int, ReadDone]] = deque()
         self._writes: dict[int, deque[WriteDone]] = {axi_id: deque() for axi_id in AxiId}
         self._responded_at = 0
-        self.buffered = 0
+        self.stores = self.buffered = 0
+        """Received writes that have yet to leave, and their bytes of the receive buffer."""
+        self.on_room: Callable[[], None] = lambda: None
+
+    @property
+    def takes_stores(self) -> bool:
+        unanswered = max(len(self._writes[AxiId.PAYLOAD]), len(self._writes[AxiId.FLAG]))
+        return self.stores < STORES_AHEAD and unanswered < UNANSWERED_STORES
 
     def read(self, address: int, size: int, done: ReadDone) -> None:
         self._reads.append((address % self.beat_bytes, size, done))
@@ -43,21 +50,27 @@ class Dma:
         self.agenda.at(end, self._respond, done, data[lead : lead + size], error)
 
     def write(
-        self, axi_id: AxiId, address: int, data: bytes, done: WriteDone, buffered: int = 0
+        self, axi_id: AxiId, address: int, data: bytes, done: WriteDone, buffered: int | None = None
     ) -> None:
-        """Until its last beat, the write keeps `buffered` bytes of the receive buffer."""
+        """With `buffered`, it holds a frame and those bytes of the ingress until its last beat."""
         end = self._w.occupy(self.agenda.now, beats(address, len(data), self.beat_bytes))
         self._writes[axi_id].append(done)
-        self.buffered += buffered
+        if buffered is not None:
+            self.stores += 1
+            self.buffered += buffered
         self.agenda.at(end, self._written, axi_id, address, data, buffered)
 
-    def _written(self, axi_id: AxiId, address: int, data: bytes, buffered: int) -> None:
-        self.buffered -= buffered
+    def _written(self, axi_id: AxiId, address: int, data: bytes, buffered: int | None) -> None:
         self.outputs.dma_write(self.agenda.now, axi_id, address, data)
+        if buffered is not None:
+            self.stores -= 1
+            self.buffered -= buffered
+            self.on_room()
 
     def write_done(self, time: int, axi_id: int, error: bool) -> None:
         self._responded_at = max(time + RESPONSE_CYCLES * self._w.cycle_ps, self._responded_at)
         self.agenda.at(self._responded_at, self._respond, self._writes[axi_id].popleft(), error)
+        self.on_room()
 
     def _respond(self, done: Callable[..., None], *answer: bytes | bool) -> None:
         self.counters["dma_errors"] += bool(answer[-1])

@@ -12,6 +12,7 @@ from ..qp import Qp
 from ..sprayer import Sprayer, ev_entry
 from ..translation import beats
 from .mac import Mac
+from .replies import Replies
 from .reporter import Reporter
 from .timing import PACKET_CYCLES, Alarm, Bus
 
@@ -53,37 +54,38 @@ class Egress:
         node.counters.keep("tx_sacks", "tx_acks", "tx_naks", "tx_nacks")
         self.sprayer = Sprayer(node.config, node.tables)
         self.macs = [Mac(board) for _ in range(node.config.ports)]
-        self.replies: deque[Job] = deque()
+        self.replies = Replies()
         self.packets: deque[Job] = deque()
         self._replies_in_a_row = 0
         self._alarm = Alarm(self.agenda, self._run)
-
-    def reply(self, qp: Qp, body: Body) -> None:
-        self.replies.append(Job(qp, body))
-        self.wake()
 
     def wake(self, time: int = 0) -> None:
         self._alarm.set(max(time, self.bus.free_at))
 
     def _run(self) -> None:
-        for queue in self._turns():
-            if self._try_to_send(queue[0]):
-                job = queue.popleft()
-                self._replies_in_a_row = self._replies_in_a_row + 1 if queue is self.replies else 0
-                if queue is self.packets:
-                    self.on_sent(job)
-                if self.replies or self.packets:
-                    self.wake()
-                return
-
-    def _turns(self) -> list[deque[Job]]:
-        turns = [self.replies] if self.replies else []
+        turns = [self._send_reply] if self.replies else []
         if self.packets and not self.packets[0].reads_left:
             if self.packets[0].ready_at > self.agenda.now:
                 self.wake(self.packets[0].ready_at)
             else:
-                turns.insert(self._replies_in_a_row < REPLIES_IN_A_ROW, self.packets)
-        return turns
+                turns.insert(self._replies_in_a_row < REPLIES_IN_A_ROW, self._send_packet)
+        if any(send() for send in turns) and (self.replies or self.packets):
+            self.wake()
+
+    def _send_reply(self) -> bool:
+        """It is built only once a port can take it, and until then a later one may replace it."""
+        qp = self.replies.next_qp
+        up = qp.path.port_mask & self.node.settings.port_up
+        if qp.alive and up and not self._with_room(up):
+            return False
+        self._replies_in_a_row += 1
+        return self._try_to_send(Job(qp, self.replies.take()))
+
+    def _send_packet(self) -> bool:
+        if sent := self._try_to_send(self.packets[0]):
+            self._replies_in_a_row = 0
+            self.on_sent(self.packets.popleft())
+        return sent
 
     def _try_to_send(self, job: Job) -> bool:
         if job.dropped or (job.body and not job.qp.alive):

@@ -8,7 +8,7 @@ from openrdma.abi.config import NicConfig
 from openrdma.abi.registers import Register
 from openrdma.abi.tables import QP, QP_START, QP_STOP
 
-from ...ports import Board, Nic, NicOutputs
+from ...ports import AdmissionWatcher, Board, Nic, NicOutputs
 from ..doorbell import decode_burst
 from ..node import Node
 from ..qp import stop_cause
@@ -16,13 +16,13 @@ from ..registers import BadAccess, Command, TableWrite
 from ..serial import MASK_32
 from ..translation import beats
 from .dma import Dma
+from .ingress import Ingress
 from .receiver import Receiver
 from .reporter import Reporter
 from .sender import Sender
 from .timing import (
     DOORBELL_TO_READ,
     FRAME_TO_WRITE,
-    PACKET_CYCLES,
     REGISTER_CYCLES,
     Agenda,
     Bus,
@@ -44,7 +44,9 @@ class ModelNic:
         self.dma = Dma(agenda, outputs, config.beat_bytes, stalling_bus, node.counters)
         self.reporter = Reporter(node, agenda, self.dma, lambda: self.clock.ticks(agenda.now))
         self.sender = Sender(node, board, outputs, self.reporter, stalling_bus())
-        self.receiver = Receiver(node, self.reporter, self.sender, Bus(board.cycle_ps))
+        replies = self.sender.egress.replies
+        ingress = Ingress(agenda, board.cycle_ps, self.dma, replies, config.rx_buffer_bytes)
+        self.receiver = Receiver(node, self.reporter, self.sender, ingress)
         self._doorbell, self._control, self._rx = (Bus(board.cycle_ps) for _ in range(3))
         self._fenced_work = 0, 0
         self._fenced_records: int | None = 0
@@ -63,8 +65,7 @@ class ModelNic:
 
     def receive(self, time: int, port: int, frame: bytes, bad: bool) -> None:
         whole = self._rx.occupy(time, beats(0, len(frame), self.node.config.beat_bytes))
-        judged = self.receiver.turns.occupy(whole, PACKET_CYCLES)
-        parsed = judged + (FRAME_TO_WRITE - PACKET_CYCLES) * self.cycle_ps
+        parsed = whole + FRAME_TO_WRITE * self.cycle_ps
         self.agenda.at(parsed, self.receiver.frame, port, frame, bad)
 
     def read_done(self, time: int, data: bytes, error: bool) -> None:
@@ -75,6 +76,10 @@ class ModelNic:
 
     def set_port_up(self, time: int, mask: int) -> None:
         self.agenda.at(time, self._set_ports, mask)
+
+    def watch_admissions(self, watcher: AdmissionWatcher) -> bool:
+        self.receiver.watcher = watcher
+        return True
 
     def _set_ports(self, mask: int) -> None:
         self.node.settings.port_up = mask & (1 << self.node.config.ports) - 1

@@ -1,26 +1,29 @@
 """The receive path: from a frame to the requester's feedback, or to memory and an answer."""
 
+from functools import partial
+
 from openrdma.abi.causes import Cause
 from openrdma.abi.records import AxiId
-from openrdma.abi.tables import WINDOW_WORD
 
+from ...ports import Admission, AdmissionWatcher
 from ..codec import Packet
 from ..commit import Commit
 from ..headers import FEEDBACK, WRITES
 from ..node import Node
 from ..parser import Drop, is_for_host, parse
 from ..qp import Qp
+from ..responder import Response, needs_buffer
 from ..translation import locate
 from ..work import Ack, Completion, Place, Store
+from .ingress import Ingress
 from .reporter import Reporter
 from .sender import Sender
-from .timing import ANSWER_CYCLES, BITMAP_CYCLES, FILL_CYCLES, WORD_CYCLES, Bus
 
 
 class Receiver:
     """Also the commit stage's ports."""
 
-    def __init__(self, node: Node, reporter: Reporter, sender: Sender, turns: Bus) -> None:
+    def __init__(self, node: Node, reporter: Reporter, sender: Sender, ingress: Ingress) -> None:
         self.node, self.counters, self.reporter, self.sender = node, node.counters, reporter, sender
         self.dma, self.egress = reporter.dma, sender.egress
         keep = self.counters.keep
@@ -29,20 +32,38 @@ class Receiver:
         keep("rx_marked", "rx_refused", "rx_no_buffer", "flags")
         keep("rx_sacks", "rx_acks", "rx_nacks", "rx_stale_feedback", "ev_skips")
         self.commit = Commit(self)
-        self.turns = turns
-        """Frames take it one at a time."""
+        self.ingress, self.replies = ingress, self.egress.replies
+        self.replies.penalty = ingress.penalty
+        self.watcher: AdmissionWatcher = lambda _: None
 
     def frame(self, port: int, frame: bytes, bad: bool) -> None:
         self.counters["rx_frames"] += 1
-        if not bad and self.dma.buffered + len(frame) > self.node.config.rx_buffer_bytes:
-            self.counters["rx_overruns"] += 1
-            return
         parsed = Drop.BAD_FRAME if bad else parse(frame, self.node.settings)
+        stored = self.ingress.has_room(len(frame))
+        admission = Admission.STORED if stored else Admission.NO_ROOM
         if isinstance(parsed, Packet):
-            return self._packet(parsed)
-        self.counters[parsed.value] += 1
-        if parsed is Drop.FOREIGN and is_for_host(frame, self.node.settings):
-            self._raw(port, frame)
+            taken = self._queue_packet(parsed, len(frame) if stored else 0)
+        else:
+            taken = parsed is not Drop.FOREIGN or (stored and self._queue_foreign(port, frame))
+            self.counters[parsed.value] += taken
+        self.counters["rx_overruns"] += not taken
+        self.watcher(admission if taken else admission | Admission.OVERRUN)
+
+    def _queue_packet(self, packet: Packet, stored_bytes: int) -> bool:
+        """False if its queue is full."""
+        ingress = self.ingress
+        queue = ingress.feedback if packet.bth.opcode in FEEDBACK else ingress.requests
+        if queue.full:
+            return False
+        queue.add(stored_bytes, partial(self._packet, packet, stored_bytes > 0))
+        return True
+
+    def _queue_foreign(self, port: int, frame: bytes) -> bool:
+        if is_for_host(frame, self.node.settings):
+            if self.ingress.requests.full:
+                return False
+            self.ingress.requests.add(len(frame), partial(self._raw, port, frame))
+        return True
 
     def _raw(self, port: int, frame: bytes) -> None:
         if self.node.rings.raw.room <= 0:
@@ -51,7 +72,7 @@ class Receiver:
         for store in self.node.rings.raw_frame(port, frame):
             self.commit.add(None, store)
 
-    def _packet(self, packet: Packet) -> None:
+    def _packet(self, packet: Packet, stored: bool) -> None:
         self.counters["rx_trimmed"] += packet.trimmed
         qp = self.node.packet_qp(packet)
         if qp is None:
@@ -61,7 +82,7 @@ class Receiver:
         elif packet.bth.opcode in FEEDBACK:
             self._feedback(qp, packet)
         else:
-            self._request(qp, packet)
+            self._request(qp, packet, refused=not stored and needs_buffer(packet))
 
     def _feedback(self, qp: Qp, packet: Packet) -> None:
         if not qp.sending:
@@ -78,25 +99,30 @@ class Receiver:
         self.reporter.changed(qp)
         self.sender.consider(qp)
 
-    def _request(self, qp: Qp, packet: Packet) -> None:
-        window = qp.responder.window
-        hole = window.cack + 1
+    def _request(self, qp: Qp, packet: Packet, refused: bool) -> None:
+        self.counters["rx_no_buffer"] += refused
         if qp.error:
             response = qp.responder.request_in_error(qp.error, self.reporter.ticks())
+        elif refused:
+            response = qp.responder.no_buffer(packet)
         else:
-            response = qp.responder.request(packet)
+            response = qp.responder.arrive(packet)
         response.count(packet, self.counters)
-        if response.reply:
-            self.egress.reply(qp, response.reply)
+        if response.reply or response.trigger:
+            self._reply(qp, response)
         self.reporter.stop(qp, response.cause)
-        answers = bool(response.reply) + sum(not isinstance(it, Place) for it in response.work)
-        cycles = ANSWER_CYCLES * answers + BITMAP_CYCLES * bool(response.reply and window.held)
-        if window.cack > hole:
-            words = (window.cack + 1) // WINDOW_WORD - hole // WINDOW_WORD
-            cycles += FILL_CYCLES + WORD_CYCLES * words
-        self.turns.occupy(0, cycles)
         for work in response.work:
             self.commit.add(qp, work)
+
+    def _reply(self, qp: Qp, response: Response) -> None:
+        body, trigger = response.reply, response.trigger
+        if trigger and trigger.probe:
+            body = qp.responder.sack(trigger, self.ingress.penalty())
+        elif trigger:
+            self.replies.sack(qp, trigger)
+        if body:
+            self.replies.unmerged(qp, body)
+        self.egress.wake()
 
     def store(self, qp: Qp | None, store: Store) -> Cause:
         if isinstance(store, Completion):
@@ -108,15 +134,16 @@ class Receiver:
             return Cause.DMA_WRITE
         if isinstance(store, Place):
             # An ordered QP's payload waits in its own pages of the pool.
-            buffered = 0 if qp and qp.attrs.ordered else len(store.data)
+            buffered = None if qp and qp.attrs.ordered else len(store.data)
             self.dma.write(AxiId.PAYLOAD, address, store.data, self.commit.payload_done, buffered)
         else:
             self.counters["flags"] += qp is not None
-            self.dma.write(AxiId.FLAG, address, store.data, self.commit.flag_done)
+            self.dma.write(AxiId.FLAG, address, store.data, self.commit.flag_done, 0)
         return Cause.NONE
 
     def acknowledge(self, qp: Qp, ack: Ack) -> None:
-        self.egress.reply(qp, ack.body())
+        self.replies.ack(qp, ack)
+        self.egress.wake()
 
     def stop(self, qp: Qp, cause: Cause) -> None:
         self.reporter.stop(qp, cause)

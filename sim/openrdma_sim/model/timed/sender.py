@@ -17,16 +17,7 @@ from ..qp import Qp
 from ..translation import payload_reads
 from .egress import Egress, Job
 from .reporter import Reporter
-from .timing import (
-    ANSWERED_PACE_CYCLES,
-    FLAG_PACE_CYCLES,
-    PACE_BURST_CYCLES,
-    PACE_CYCLES,
-    PACKET_CYCLES,
-    READ_TO_FRAME,
-    Alarm,
-    Bus,
-)
+from .timing import PACKET_CYCLES, READ_TO_FRAME, Alarm, Bus
 
 COMMANDS_IN_A_ROW = 8
 """Commands go first, but new data gets its turn after this many."""
@@ -47,7 +38,7 @@ class Sender:
         self._commands: deque[Descriptor] = deque()
         self._commands_in_a_row = 0
         self._fetching = 0
-        self._next_slot = self._paid_until = 0
+        self._next_slot = 0
         self._alarm = Alarm(self.agenda, self._run)
 
     def ring(self, ring: Ring) -> None:
@@ -121,14 +112,7 @@ class Sender:
                 return self._request(qp, command, ar=True)
         node.counters["commands_cancelled"] += 1
 
-    def _pace(self, packet: Descriptor, ar: bool) -> None:
-        cycles = ANSWERED_PACE_CYCLES if ar else PACE_CYCLES
-        cycles = FLAG_PACE_CYCLES if packet.kind == PacketKind.SIGNAL else cycles
-        self._paid_until = max(self._paid_until, self.agenda.now) + round(cycles * self.cycle_ps)
-        self._next_slot = max(self._next_slot, self._paid_until - PACE_BURST_CYCLES * self.cycle_ps)
-
     def _request(self, qp: Qp, packet: Descriptor, ar: bool) -> None:
-        self._pace(packet, ar)
         reads = payload_reads(self.node.tables, packet, qp.attrs)
         if reads is None:
             return self.reporter.stop(qp, Cause.LOCAL_ACCESS)

@@ -16,20 +16,22 @@ FRAME_TO_WRITE = 42
 """From a frame's last beat in to its first beat of write data, or to its effect on a QP."""
 RESPONSE_CYCLES = 10
 """From a write's response to the flag or ACK that waited for it."""
-PACKET_CYCLES = 3
-"""The least between two packets in one direction."""
-ANSWER_CYCLES = 1
-"""What each SACK, NACK, ACK or flag that a packet draws adds to that."""
-BITMAP_CYCLES = 4
-"""More for a SACK while there is a hole."""
-FILL_CYCLES = 3
-"""More for a packet that fills a hole."""
-WORD_CYCLES = 5
-"""More for each further word of the window that cack then passes."""
-PACE_CYCLES, ANSWERED_PACE_CYCLES, FLAG_PACE_CYCLES = 3.5, 6, 10
-"""What a requester allows the responder for a packet, one with AckReq, and a flag."""
-PACE_BURST_CYCLES = 32
+PACKET_CYCLES = 2
+"""The least between two packets that are sent."""
+FRAME_CYCLES = 2
+"""The least between two requests that are served, and between two frames of feedback."""
 REGISTER_CYCLES = 4
+
+FRAME_QUEUE = 512
+"""Requests that can wait to be served, and as much feedback. A further frame is an overrun."""
+STORED_FRAMES = 480
+"""With so many frames in the receive buffer, it takes no more."""
+STORES_AHEAD = 32
+"""With so many writes waiting for the bus, no request is served."""
+UNANSWERED_STORES = 512
+"""Nor is one with so many payload writes, or so many flags, waiting for memory's response."""
+UNMERGED_REPLIES = 512
+"""Nor is one with so many NACKs and replies to probes waiting for a port."""
 
 TICK_PS = 1000 * TICK_NS
 
