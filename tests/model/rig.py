@@ -19,6 +19,8 @@ QPN, KEY, VA, PAGES = 0x10000 | INDEX, 0x4200 | INDEX, 0x7000_0000, 64
 FLAGS = VA + 4096 * (PAGES - 1)
 STATUS, PROGRESS, EVENTS, LOG, RINGS = 0x1000, 0x2000, 0x10000, 0x80000, 0x40000
 COMPLETIONS, RAW = RINGS, RINGS + 4096
+TOO_LONG = bytes(NicConfig().rx_buffer_bytes)
+"""A frame that ends with this does not fit in the receive buffer."""
 
 
 def bus_address(va):

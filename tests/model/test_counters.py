@@ -14,7 +14,7 @@ from openrdma_sim.checks.lockstep.counters import check_counters
 from openrdma_sim.model import ModelBackend, registers
 from openrdma_sim.model.codec import decode, encode
 from openrdma_sim.model.envelope import CE
-from tests.model.rig import INDEX, QPN, VA, Rig, bus_address, clean_wire
+from tests.model.rig import INDEX, QPN, TOO_LONG, VA, Rig, bus_address, clean_wire
 
 LOCKED = partial(LockStep, ModelBackend)
 PROBE = {"kind": PacketKind.PROBE, "qp": INDEX, "generation": 3}
@@ -94,24 +94,21 @@ def fail_a_write_and_a_token(rig):
     rig.run(1)
 
 
-def overrun():
-    """Lock step cannot follow these."""
-    rig = Rig()
-    rig.backend.nics[1].dma.buffered = 1 << 20
-    rig.a.ring(token.put(0, 0, 8))
-    rig.run(8)
-    return rig
+def find_no_room(rig):
+    """A write is refused, and a foreign frame is dropped."""
+    for frame in (rig.a.frames[0][2], b"\xff" * 60):
+        rig.b.inject(frame + TOO_LONG)
+    rig.run(20)
 
 
 @pytest.mark.covers("lock-step")
 def test_every_counter_moves_on_the_model_and_lock_step_agrees():
     """A new counter needs a step here that moves it."""
     rig = Rig(LOCKED)
-    for step in (lose_and_repair, receive_wrong_frames, overfill_the_rings, lose_the_link):
+    steps = lose_and_repair, receive_wrong_frames, find_no_room, overfill_the_rings, lose_the_link
+    for step in (*steps, fail_a_write_and_a_token):
         step(rig)
-    fail_a_write_and_a_token(rig)
-    hosts = rig.hosts + overrun().hosts
-    assert [name for name in reg.COUNTERS if not any(host.count(name) for host in hosts)] == []
+    assert [name for name in reg.COUNTERS if not any(it.count(name) for it in rig.hosts)] == []
     rig.backend.finish()
     assert rig.backend.checked["counters"] == 2
 

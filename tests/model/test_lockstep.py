@@ -7,7 +7,7 @@ import pytest
 from openrdma.abi import token
 from openrdma.abi.records import EVENT, PACKET, AxiId
 from openrdma.abi.token import STATUS_LINE
-from openrdma_sim.checks.lockstep import LockStep, Mismatch, Unsupported
+from openrdma_sim.checks.lockstep import LockStep, Mismatch
 from openrdma_sim.model import ModelBackend
 from openrdma_sim.model.codec import decode, encode
 from openrdma_sim.model.commit import Commit
@@ -189,13 +189,4 @@ def test_an_output_that_is_owed_only_since_the_last_moment():
     while not rig.b.frames:
         rig.run(0.5)
     with pytest.raises(Mismatch, match="ACK: the model has owed"):
-        rig.backend.finish()
-
-
-def test_overruns_are_named_as_unsupported():
-    rig = Rig(partial(LockStep, ModelBackend))
-    rig.backend.inner.nics[1].dma.buffered = 1 << 20
-    rig.a.ring(token.put(0, 0, 8))
-    rig.run(30)
-    with pytest.raises(Unsupported, match="rx_overruns: node 1 counted 1"):
         rig.backend.finish()

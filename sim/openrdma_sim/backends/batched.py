@@ -1,7 +1,7 @@
 """What the RTL back ends share: they gather a step's inputs and hand out its outputs."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -9,7 +9,7 @@ from openrdma.abi import registers
 from openrdma.abi.config import NicConfig
 from openrdma.abi.token import DOORBELL_WINDOW
 
-from ..ports import Board, Nic, NicOutputs
+from ..ports import Admission, AdmissionWatcher, Board, Nic, NicOutputs
 from .messages import BUSES, COUNTS, HEADER, PAGE, Kind, Message, decode, split
 
 _LONGEST_DOORBELL = 256 * 8
@@ -39,9 +39,10 @@ class _Inputs:
         config: NicConfig,
         batch: list[bytes],
         stuck_blocks: Callable[[], dict[str, list[str]]],
+        watch_admissions: Callable[[AdmissionWatcher], bool],
     ) -> None:
         self._node, self._config, self._batch = node, config, batch
-        self.stuck_blocks = stuck_blocks
+        self.stuck_blocks, self.watch_admissions = stuck_blocks, watch_admissions
 
     def doorbell(self, time: int, offset: int, data: bytes) -> None:
         _check("doorbell offset", offset, self._config.contexts * DOORBELL_WINDOW)
@@ -93,9 +94,14 @@ def _check(name: str, value: int, limit: int) -> None:
         raise ValueError(f"{name} must be from 0 to {limit - 1:#x}, not {value:#x}")
 
 
-def deliver(batch: bytes, nodes: Sequence[NicOutputs], cycle_ps: int) -> None:
+def deliver(
+    batch: bytes,
+    nodes: Sequence[NicOutputs],
+    cycle_ps: int,
+    watchers: Mapping[int, AdmissionWatcher] | None = None,
+) -> None:
     """Hands a simulator's outputs to their nodes, and raises the fault that it reports."""
-    write, transmit, read = Kind.DMA_WRITE, Kind.TRANSMIT, Kind.DMA_READ
+    write, transmit, read, admitted = Kind.DMA_WRITE, Kind.TRANSMIT, Kind.DMA_READ, Kind.ADMISSION
     for kind, node, time, address, value, error, data in split(batch):
         outputs = nodes[node]
         if kind == write:
@@ -104,6 +110,9 @@ def deliver(batch: bytes, nodes: Sequence[NicOutputs], cycle_ps: int) -> None:
             outputs.transmit(time, value, data)
         elif kind == read:
             outputs.dma_read(time, address, value)
+        elif kind == admitted:
+            if watchers and node in watchers:
+                watchers[node](Admission(value))
         elif kind == Kind.REGISTER_DONE:
             outputs.register_done(time, value, error)
         else:
@@ -118,9 +127,10 @@ class BatchedBackend(ABC):
         self._outputs = list(outputs)
         self._batch: list[bytes] = []
         self._nics: list[Nic] = [
-            _Inputs(n, config, self._batch, partial(self.stuck_blocks, n))
+            _Inputs(n, config, self._batch, partial(self.stuck_blocks, n), partial(self._watch, n))
             for n in range(len(outputs))
         ]
+        self._watchers: dict[int, AdmissionWatcher] = {}
         self._fault: BusError | None = None
         self._closed = False
         self.cycles = 0
@@ -136,7 +146,7 @@ class BatchedBackend(ABC):
         self.cycles = max(self.cycles, -(-until // self._cycle_ps))
         answer = self._run(batch)
         try:
-            deliver(answer, self._outputs, self._cycle_ps)
+            deliver(answer, self._outputs, self._cycle_ps, self._watchers)
         except BusError as fault:
             self._fault = fault
             raise
@@ -149,6 +159,14 @@ class BatchedBackend(ABC):
     def stuck_blocks(self, node: int) -> dict[str, list[str]]:
         """Only Verilog that we build has the probes that tell."""
         return {}
+
+    @property
+    def _tells_admissions(self) -> bool:
+        return False
+
+    def _watch(self, node: int, watcher: AdmissionWatcher) -> bool:
+        self._watchers[node] = watcher
+        return self._tells_admissions
 
     def close(self) -> None:
         """Ends the simulator and completes the waves."""

@@ -40,6 +40,7 @@ class Kind(IntEnum):
     DMA_READ = auto()
     DMA_WRITE = auto()
     REGISTER_DONE = auto()
+    ADMISSION = auto()
     FAULT = auto()
 
 
@@ -49,7 +50,7 @@ class Message(NamedTuple):
     time: int
     address: int = 0
     value: int = 0
-    """A register's value, a size, a port, a mask of ports or an AXI ID."""
+    """A register's value, a size, a port, a mask of ports, an AXI ID or an `Admission`."""
     error: bool = False
     data: bytes = b""
 

@@ -1,7 +1,8 @@
-"""Finds the block in which a hung NIC's work is waiting.
+"""Two outputs that the simulated Verilog gains. They only read it, and are never synthesized.
 
-The simulated Verilog gets one more output, with a bit for each `valid` inside the NIC that was high
-in each of the last few samples. It only reads the design, and is never synthesized.
+`probes` finds the block in which a hung NIC's work is waiting. It has a bit for each `valid` inside
+the NIC that was high in each of the last few samples. `admission` tells lock step which frames the
+ingress had room for.
 """
 
 import re
@@ -12,10 +13,19 @@ from typing import NamedTuple
 from openrdma_flow import verilate
 from openrdma_flow.design import NIC, Design, Pin
 
+ADMISSION = Pin("admission", 3, False)
+"""Bit 0 is high for a cycle for each frame. The bits above it are a `ports.Admission`."""
+_ADMISSION_BITS = ("admission_overrun", "admission_no_room", "admission_done")
+"""The signals of the ingress that make it up, highest first."""
 _SAMPLES, _PERIOD_BITS = 4, 8
 _MODULE = re.compile(rf"^module \\{NIC}\.(\S+) \((.*?)^endmodule$", re.M | re.S)
 _VALID = re.compile(r"^  (input|output|wire|reg) \\?(\w*valid(?:_\d+)?(?:\$\d+)?) ?[; ]", re.M)
+_ADMISSION_DONE = re.compile(r"^  (?:output|wire|reg) admission_done[; ]", re.M)
 _TOP_END = re.compile(rf"^module {NIC}\((.*?)^endmodule$".encode(), re.M | re.S)
+
+
+def _reference(*path: str) -> str:
+    return ".".join(f"\\{name} " for name in path)
 
 
 class Probe(NamedTuple):
@@ -27,7 +37,7 @@ class Probe(NamedTuple):
 
     @property
     def reference(self) -> str:
-        return ".".join(f"\\{name} " for name in (*self.scope, self.signal))
+        return _reference(*self.scope, self.signal)
 
     def __str__(self) -> str:
         return ".".join((*self.scope[1:], self.signal))
@@ -37,6 +47,8 @@ class Probed(NamedTuple):
     verilog: bytes
     pin: Pin
     probes: list[Probe]
+    tells_admissions: bool
+    """Without the signals for it, `admission` stays 0."""
 
     def stuck(self, held: int) -> dict[str, list[str]]:
         """The blocks that hold work and offer none to another, each with the signals that show it.
@@ -61,17 +73,25 @@ def probed(design: Design) -> Probed:
 @lru_cache(maxsize=4)
 def _probed(source: bytes) -> Probed:
     verilog, probes = verilate.without_power_up_values(source), []
+    admission: list[str] = []
     for path, body in _MODULE.findall(verilog.decode()):
         scope, declared = tuple(path.split(".")), _VALID.findall(body)
         outputs = {signal for kind, signal in declared if kind == "output" and len(scope) == 1}
         registers = {signal for kind, signal in declared if kind == "reg"}
         signals = sorted({signal for _, signal in declared})
         probes += [Probe(scope, name, name in outputs, name in registers) for name in signals]
+        if _ADMISSION_DONE.search(body):
+            admission = [_reference(*scope, name) for name in _ADMISSION_BITS]
     pin = Pin("probes", max(len(probes), 2), False)
-    sampler = _sampler(pin, probes).encode()
-    head = f"module {NIC}({pin.name}, ".encode()
+    sampler = (_tap(admission) + _sampler(pin, probes)).encode()
+    head = f"module {NIC}({pin.name}, {ADMISSION.name}, ".encode()
     text = _TOP_END.sub(lambda top: head + top[1] + sampler + b" endmodule", verilog, count=1)
-    return Probed(text, pin, probes)
+    return Probed(text, pin, probes, bool(admission))
+
+
+def _tap(bits: list[str]) -> str:
+    value = ", ".join(bits) or f"{ADMISSION.width}'b0"
+    return f"output {ADMISSION.range} {ADMISSION.name}; assign {ADMISSION.name} = {{{value}}}; "
 
 
 def _sampler(pin: Pin, probes: list[Probe]) -> str:

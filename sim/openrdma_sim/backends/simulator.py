@@ -37,5 +37,9 @@ class SimulatorBackend(BatchedBackend):
         """Where work has waited for the last thousand cycles. See `probes.Probed.stuck`."""
         return self._probed.stuck(int.from_bytes(self._query(Kind.PROBE, node), "little"))
 
+    @property
+    def _tells_admissions(self) -> bool:
+        return self._probed.tells_admissions
+
     @abstractmethod
     def _start(self, design: Design, board: Board, waves: Path | None) -> None: ...

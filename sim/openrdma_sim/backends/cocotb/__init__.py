@@ -15,7 +15,7 @@ from openrdma_flow.design import NIC, Design, Pin
 from openrdma_flow.toolchain import ToolError, log_tail
 
 from ...ports import Board
-from ..probes import probed
+from ..probes import ADMISSION, probed
 from ..simulator import SimulatorBackend
 
 PIPE_VARIABLE = "OPENRDMA_PIPE"
@@ -79,9 +79,9 @@ class CocotbBackend(SimulatorBackend):
 
 
 def build(design: Design, nodes: int, *, waves: bool) -> Path:
-    verilog, probe_pin, _ = probed(design)
-    cluster = _cluster([*design.ports(), probe_pin], nodes)
-    sources = {f"{NIC}.v": verilog, f"{_TOP}.v": cluster.encode()}
+    simulated = probed(design)
+    cluster = _cluster([*design.ports(), simulated.pin, ADMISSION], nodes)
+    sources = {f"{NIC}.v": simulated.verilog, f"{_TOP}.v": cluster.encode()}
     visible = f"""
 public_flat_rw -module "{_TOP}" -var "clk"
 public_flat_rw -module "{_NODE}" -var "*"

@@ -70,6 +70,8 @@ class Node:
         if not self._in_reset:
             for handshake in self.link.handshakes.values():
                 handshake.moves()
+            if (admission := int(self.link.pins.admission.value)) & 1:
+                self.link.send(Kind.ADMISSION, value=admission >> 1)
 
     def sample(self) -> None:
         if not self._in_reset:

@@ -96,6 +96,8 @@ public:
     }
 
     void sample(Link& link) {
+        if (link.pins.admission & 1)
+            link.send(Kind::ADMISSION, link.now, 0, link.pins.admission >> 1, false);
         if (!link.moves(RX, link.pins.s_axis_rx_tvalid, true)) return;
         offset_ += kBeat;
         if (link.pins.s_axis_rx_tlast) frames.pop_front(), offset_ = 0;

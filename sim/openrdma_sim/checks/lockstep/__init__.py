@@ -1,4 +1,4 @@
-"""Holds any back end to the golden model, watching only its ports."""
+"""Holds any back end to the golden model, watching its ports and which frames it has room for."""
 
 from .mismatch import Mismatch, Unsupported
 from .wrapper import LockStep

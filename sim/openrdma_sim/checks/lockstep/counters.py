@@ -51,6 +51,11 @@ class _Run:
         """So may each request."""
         return self._near(name, "request")
 
+    def no_buffer(self, name: str) -> Bounds:
+        """A write without room may have found no QP, if that has ended, or the reverse."""
+        least, most = self.requests(name)
+        return least, min(most, self.shadow.unstored)
+
     def feedback(self, name: str) -> Bounds:
         """So may feedback. It does not wait for requests, so it may also pass a refused one."""
         return self._near(name, "feedback", or_more=self.shadow.feedback_after_stop)
@@ -119,6 +124,7 @@ INEXACT: dict[str, Callable[[_Run, str], Bounds]] = {
     **dict.fromkeys(_REQUESTS, _Run.requests),
     **dict.fromkeys(_FEEDBACK, _Run.feedback),
     **dict.fromkeys(_SENT, _Run.sent),
+    "rx_no_buffer": _Run.no_buffer,
     "rx_bad_qp": _Run.bad_qp,
     "ev_skips": _Run.ev_skips,
     "qp_errors": _Run.qp_errors,

@@ -44,6 +44,11 @@ class Silences:
             self._spells.append((self._busy_until, now))
         self._busy_until, self._open_writes = now, self._open_writes + writes
 
+    def drained_at(self, now: int) -> int:
+        """Every frame that arrived before this time has been dealt with. 0 if that is not known."""
+        silent = not self._open_writes and now - self._busy_until > self._least_ps
+        return now - self._least_ps if silent else 0
+
     def between(self, start: int, end: int) -> bool:
         recent = takewhile(lambda spell: spell[1] > start, reversed(self._spells))
         return any(min(end, last) - max(start, first) > self._least_ps for first, last in recent)

@@ -23,11 +23,11 @@ class Mismatch(Exception):
 
 
 class Unsupported(Mismatch):
-    """The NIC dropped frames for want of room, and its ports do not show which."""
+    """The NIC dropped or refused frames for want of room, and does not say which."""
 
     def __str__(self) -> str:
         return (
-            f"lock step cannot follow a run with rx_overruns: node {self.node} counted "
+            f"lock step cannot follow a run with {self.field}: node {self.node} counted "
             f"{self.nic} by {self.time / 1000:.0f} ns. Raise nic.rx_buffer_bytes or lower the load"
         )
 

@@ -11,7 +11,8 @@ from openrdma.abi.config import NicConfig
 from openrdma.abi.records import AxiId
 
 from ...model.registers import BadAccess
-from ...ports import Board, Nic, NicOutputs
+from ...ports import Admission, Board, Nic, NicOutputs
+from .admission import Received
 from .debts import check_debts
 from .frames import Frames
 from .mismatch import Mismatch, Unsupported, same
@@ -20,7 +21,7 @@ from .records import check_record
 from .shadow import Shadow
 from .stores import Done, Stores
 
-OVERRUNS = registers.COUNTERS["rx_overruns"]
+_OVERLOAD = [registers.COUNTERS["rx_overruns"], registers.COUNTERS["rx_no_buffer"]]
 _TIMED = {registers.READY, registers.PORT_UP, registers.TIME, registers.FENCE}
 _TIMED |= set(registers.COUNTERS.values())
 
@@ -41,7 +42,14 @@ class Monitor:
         self._inputs: list[tuple[int, int, _Call]] = []
         self._order = count()
         self._channel_time: dict[str, int] = defaultdict(int)
-        self.outputs: deque[tuple[int, _Call]] = deque()
+        self._outputs: list[tuple[int, _Call]] = []
+        self._unchecked: deque[tuple[int, _Call]] = deque()
+        """Outputs of earlier steps, each with the latest time at which it can have been made."""
+        self._unadmitted: deque[Received] = deque()
+        """Frames of which the NIC has yet to say whether it had room."""
+        self._surplus_admissions = 0
+        self.unfollowed: list[registers.Register] = []
+        """Counters that must stay 0, because the NIC does not say which frames they count."""
         self.accesses: deque[tuple[int, int | None]] = deque()
         self.answers: dict[int, int] = {}
         """The latest for each register."""
@@ -50,6 +58,18 @@ class Monitor:
         self._open_writes: Counter[int] = Counter()
         self._responses: dict[int, deque[Done]] = {axi_id: deque() for axi_id in AxiId}
         self.checked: dict[str, int] = defaultdict(int)
+
+    def attach(self, nic: Nic) -> None:
+        self.nic = nic
+        watch = getattr(nic, "watch_admissions", None)
+        if not (watch and watch(self._admitted)):
+            self.unfollowed = _OVERLOAD
+
+    def _admitted(self, admission: Admission) -> None:
+        if self._unadmitted:
+            self._unadmitted.popleft().admission = admission
+        else:
+            self._surplus_admissions += 1
 
     def _input(self, channel: str, time: int, action: Callable[..., None], *arguments: Any) -> None:
         time = self._channel_time[channel] = max(time, self._channel_time[channel])
@@ -69,7 +89,10 @@ class Monitor:
         self.nic.read_register(time, offset)
 
     def receive(self, time: int, port: int, frame: bytes, bad: bool) -> None:
-        self._input("rx", time, self.shadow.receive, port, frame, bad)
+        received = Received(max(time, self._channel_time["rx"]), port, frame, bad)
+        if not self.unfollowed:
+            self._unadmitted.append(received)
+        self._input("rx", time, self.shadow.receive, received)
         self.nic.receive(time, port, frame, bad)
 
     def read_done(self, time: int, data: bytes, error: bool) -> None:
@@ -90,40 +113,47 @@ class Monitor:
         return getattr(self.nic, "stuck_blocks", dict)()
 
     def transmit(self, time: int, port: int, frame: bytes) -> None:
-        self.outputs.append((time, (self._check_frame, (port, frame))))
+        self._outputs.append((time, (self._check_frame, (port, frame))))
         if self.world:
             self.world.transmit(time, port, frame)
 
     def dma_read(self, time: int, address: int, size: int) -> None:
         self._open_reads.append(size)
-        self.outputs.append((time, (self._reads.issued, (address, size))))
+        self._outputs.append((time, (self._reads.issued, (address, size))))
         if self.world:
             self.world.dma_read(time, address, size)
 
     def dma_write(self, time: int, axi_id: int, address: int, data: bytes) -> None:
         self._open_writes[axi_id] += 1
-        self.outputs.append((time, (self._check_write, (axi_id, address, data))))
+        self._outputs.append((time, (self._check_write, (axi_id, address, data))))
         if self.world:
             self.world.dma_write(time, axi_id, address, data)
 
     def register_done(self, time: int, value: int, error: bool) -> None:
         self.answers[self.accesses[0][0]] = value
-        self.outputs.append((time, (self._check_access, (*self.accesses.popleft(), value, error))))
+        self._outputs.append((time, (self._check_access, (*self.accesses.popleft(), value, error))))
         if self.world:
             self.world.register_done(time, value, error)
 
     def check(self, until: int) -> None:
         """Checks each output against the inputs that came no later."""
-        # A frame's time is its start on the wire. It left the core before any later output did.
-        times, limit = [], until
-        self.active_until = max(self.active_until, *(time for time, _ in self.outputs))
-        for time, _ in reversed(self.outputs):
-            limit = min(limit, time)
-            times.append(limit)
-        for time in reversed(times):
-            _, (action, arguments) = self.outputs.popleft()
+        if self._outputs:
+            self._date_outputs(until)
+        # The shadow cannot take a frame before the NIC has said what became of it.
+        known_until = self._unadmitted[0].time if self._unadmitted else until + 1
+        while self._unchecked and self._unchecked[0][0] < known_until:
+            time, (action, arguments) = self._unchecked.popleft()
             self._feed(time)
             action(*arguments)
+
+    def _date_outputs(self, until: int) -> None:
+        """A frame's time is its start on the wire. It left the core before any later output did."""
+        dated, limit = [], until
+        for time, call in reversed(self._outputs):
+            self.active_until, limit = max(self.active_until, time), min(limit, time)
+            dated.append((limit, call))
+        self._unchecked.extend(reversed(dated))
+        self._outputs.clear()
 
     def answer_dma(self, now: int) -> None:
         """In place of the world."""
@@ -133,6 +163,8 @@ class Monitor:
             self.write_done(now, axi_id, False)
 
     def finish(self, now: int, deadline: int) -> None:
+        same("frames that the ingress did not report", 0, len(self._unadmitted))
+        same("frames that only the ingress reported", 0, self._surplus_admissions)
         self._feed(now)
         check_debts(self.shadow, self._reads, self._stores, deadline)
 
@@ -175,7 +207,7 @@ class Monitor:
                 self.shadow.apply(file.write(offset, written))
             elif (register := file.find(offset)[0]) not in _TIMED:
                 same(f"register {register.name}", file.read(offset), value)
-            elif register is OVERRUNS and value:
+            elif register in self.unfollowed and value:
                 raise Unsupported(register.name, 0, value)
         except BadAccess:
             refused = True

@@ -19,13 +19,14 @@ from ...model.node import Node
 from ...model.parser import Drop, is_for_host, parse
 from ...model.qp import Qp, stop_cause
 from ...model.registers import Command, TableWrite
-from ...model.responder import NAK_INTERVAL
+from ...model.responder import NAK_INTERVAL, needs_buffer
 from ...model.sprayer import skipped_ev
 from ...model.tables import Entry
 from ...model.timed.timing import TICK_PS, TickClock
 from ...model.translation import payload_reads
 from ...model.work import Completion
-from ...ports import Board
+from ...ports import Admission, Board
+from .admission import Backlog, Received
 from .history import PIPELINE_PS, History, Owed, Silences
 from .life import Life, Report, Send
 
@@ -55,6 +56,7 @@ class Shadow:
         self.sent_at = 0
         """When the NIC last sent a request."""
         self.silences = Silences(round(PIPELINE_PS / (1 - board.stall)))
+        self._backlog = Backlog(config.rx_buffer_bytes, self.silences)
         self.completions_pending = 0
         self.commands_overflowed = False
         self.raced = False
@@ -65,7 +67,7 @@ class Shadow:
         """What the NIC's counters must read. `counters.INEXACT` has the exceptions."""
         self.inputs: Counter[tuple[str, int]] = Counter()
         """By "token", "request", "feedback" or "command", and the QP index that it names."""
-        self.commands = self.feedback_after_stop = 0
+        self.commands = self.feedback_after_stop = self.unstored = 0
         self.events_written: Counter[str] = Counter()
         """Of "error" and "stray" events."""
         self.late_tail_holes = 0
@@ -198,13 +200,19 @@ class Shadow:
         waiting = sum(len(life.commands) for life in self.lives.values()) + len(self.raw_sends)
         self.commands_overflowed |= waiting > COMMAND_QUEUE
 
-    def receive(self, port: int, frame: bytes, bad: bool) -> None:
-        packet = Drop.BAD_FRAME if bad else parse(frame, self.settings)
+    def receive(self, received: Received) -> None:
+        frame, admission = received.frame, received.admission
+        packet = Drop.BAD_FRAME if received.bad else parse(frame, self.settings)
         self.counts["rx_frames"] += 1
+        self._backlog.check(received, packet)
+        self.unstored += Admission.NO_ROOM in admission
+        if Admission.OVERRUN in admission:
+            self.counts["rx_overruns"] += 1
+            return
         if isinstance(packet, Drop):
             self.counts[packet.value] += 1
             if packet is Drop.FOREIGN and is_for_host(frame, self.settings):
-                self._for_host(port, frame)
+                self._for_host(received.port, frame)
             return
         if packet.trimmed:
             self.counts["rx_trimmed"] += 1
@@ -215,7 +223,8 @@ class Shadow:
         elif is_feedback:
             self._feedback(self._life(qp), packet)
         elif packet.bth.opcode in WRITES or not packet.trimmed:
-            self._request(self._life(qp), packet)
+            refused = Admission.NO_ROOM in admission and needs_buffer(packet)
+            self._request(self._life(qp), packet, refused)
 
     def _for_host(self, port: int, frame: bytes) -> None:
         self.counts["rx_raw_dropped"] += 1  # Until the NIC stores it.
@@ -251,16 +260,18 @@ class Shadow:
         pending = sum(len(life.reports) + bool(life.possible) for life in lives)
         return self.node.rings.events.room <= pending + len(self.stray)
 
-    def _request(self, life: Life, packet: Packet) -> None:
+    def _request(self, life: Life, packet: Packet, refused: bool) -> None:
         qp, responder = life.qp, life.qp.responder
         life.naks_allowed += 1
+        self.counts["rx_no_buffer"] += refused
         if qp.error:
             self.counts["rx_refused"] += 1
             quiet = NAK_INTERVAL * TICK_PS + PIPELINE_PS
             if life.nak_at is None or self.now - life.nak_at > quiet:
                 life.nak_owed_at = life.nak_owed_at or self.now
             return
-        msn, response = responder.msn, responder.arrive(packet)
+        msn = responder.msn
+        response = responder.no_buffer(packet) if refused else responder.arrive(packet)
         response.count(packet, self.counts)
         if response.reply:
             life.nacks.append(Owed(self.now, response.reply))

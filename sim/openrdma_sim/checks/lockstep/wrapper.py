@@ -12,7 +12,7 @@ from ...ports import BackendFactory, Board, Nic, NicOutputs
 from .counters import check_counters
 from .history import PIPELINE_PS
 from .mismatch import Mismatch, Unsupported
-from .monitor import OVERRUNS, Monitor
+from .monitor import Monitor
 
 _STEP_CYCLES, _ANSWER_STEPS = 256, 256
 _LONGEST_DRAIN_PS = 200 * PIPELINE_PS
@@ -28,7 +28,7 @@ class LockStep:
         self._monitors = [Monitor(config, board, world) for world in outputs]
         self.inner = make(config, board, list(self._monitors))
         for monitor, nic in zip(self._monitors, self.inner.nics, strict=True):
-            monitor.nic = nic
+            monitor.attach(nic)
 
     @property
     def nics(self) -> list[Nic]:
@@ -49,8 +49,7 @@ class LockStep:
         self._now = until
         for monitor in self._monitors:
             try:
-                if monitor.outputs:
-                    monitor.check(until)
+                monitor.check(until)
             except Mismatch as mismatch:
                 self._fail(monitor, mismatch)
 
@@ -89,8 +88,10 @@ class LockStep:
     def _fail(self, monitor: Monitor, mismatch: Mismatch) -> NoReturn:
         time = monitor.shadow.now
         self._cut_off()
-        if overruns := sum(self._read(monitor, [OVERRUNS])):
-            mismatch = Unsupported(OVERRUNS.name, 0, overruns)
+        counters = monitor.unfollowed
+        for counter, frames in zip(counters, self._read(monitor, counters), strict=False):
+            if frames:
+                mismatch = Unsupported(counter.name, 0, frames)
         mismatch.node = self._monitors.index(monitor)
         mismatch.time, mismatch.cycle = time, time // self._cycle_ps
         raise mismatch
