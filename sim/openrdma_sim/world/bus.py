@@ -79,6 +79,10 @@ class Bus:
         time = self._last_landing[axi_id] = max(time, self._last_landing.get(axi_id, 0))
         self._kernel.at(time, self._land, axi_id, address, data)
 
+    def hold_writes(self, axi_id: int, until: int) -> None:
+        """No further write of this AXI ID lands, or is answered, before that time."""
+        self._last_landing[axi_id] = max(until, self._last_landing.get(axi_id, 0))
+
     def doorbell(self, arrival: int, offset: int, data: bytes) -> None:
         self._kernel.at(arrival, self._ring, offset, data)
 

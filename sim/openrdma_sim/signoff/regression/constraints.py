@@ -52,6 +52,15 @@ class LinkPlan:
 
 
 @dataclass(frozen=True)
+class MemoryPause:
+    """A node's memory answers no write of payload for a while, which overloads its NIC."""
+
+    node: int
+    at_us: float
+    for_ns: float
+
+
+@dataclass(frozen=True)
 class Plan:
     seed: int
     us: float
@@ -69,6 +78,7 @@ class Plan:
     links: list[LinkPlan]
     mishaps: list[tuple[str, LinkPlan]]
     """One after another, each on a QP that is made for it under traffic."""
+    memory_pause: MemoryPause | None = None
 
 
 class _Dice(Random):
@@ -99,7 +109,8 @@ def draw(seed: int, us: float, config: NicConfig | None = None) -> Plan:
         cpu_latency_ns=dice.pick({1000: 3, 5000: 1}),
         write_jitter_ns=dice.pick({0: 1, 100: 3, 800: 1}),
     )
-    links = _Links(dice, config, fabric, host)
+    overload = _Dice(f"overload {seed}")
+    links = _Links(dice, overload, config, fabric, host)
     return Plan(
         seed,
         us,
@@ -121,6 +132,16 @@ def draw(seed: int, us: float, config: NicConfig | None = None) -> Plan:
         faults=[_fault(dice, config, fabric, us) for _ in range(dice.pick({0: 2, 1: 2, 3: 1}))],
         links=[links.draw(n) for n in range(links.count)],
         mishaps=[(dice.choice(MISHAPS), links.draw(-1)) for _ in range(dice.pick({0: 2, 3: 1}))],
+        memory_pause=_memory_pause(overload, fabric, links.count, us),
+    )
+
+
+def _memory_pause(dice: _Dice, fabric: FabricSettings, qps: int, us: float) -> MemoryPause | None:
+    """Only the windows of many QPs hold more than a receive buffer does."""
+    if not dice.chance(0.9 if qps >= 64 else 0.1):
+        return None
+    return MemoryPause(
+        dice.randrange(fabric.nodes), dice.uniform(0, us / 4), dice.uniform(3e4, 5e4)
     )
 
 
@@ -162,9 +183,15 @@ class _Links:
     """Draws QPs whose slices fit the NIC's shared RAMs, with room for a mishap's."""
 
     def __init__(
-        self, dice: _Dice, config: NicConfig, fabric: FabricSettings, host: HostSettings
+        self,
+        dice: _Dice,
+        overload: _Dice,
+        config: NicConfig,
+        fabric: FabricSettings,
+        host: HostSettings,
     ) -> None:
         self._dice, self._config, self._nodes = dice, config, fabric.nodes
+        self._overload = overload
         contexts = config.contexts - CONTEXTS_PER_PAGE  # The driver has a page of its own.
         room = min(config.qps, contexts, config.window_packets // MPR_PACKETS, config.flags)
         wanted = dice.pick({1: 1, dice.randint(2, 15): 5, dice.randint(16, _MAX_QPS): 2})
@@ -222,6 +249,7 @@ class _Links:
             start_psn=dice.near_wrap(24),
             start_messages=dice.near_wrap(32, 24, 16, within=100),
             start_rqmsn=dice.near_wrap(16, within=20),
+            flow_control=self._overload.chance(0.7),
         )
 
     def _lane(self) -> LanePlan:

@@ -27,7 +27,7 @@ _GROUPS: dict[str, Sequence[object]] = {
     "qps": ["one", "few", "many"],
     "envelope": [envelope.name.lower() for envelope in Envelope],
     "mode": ["ordered", "direct", "nscc", "fixed", "completions", "pinned", "dynamic_mpr"],
-    "host": ["stalls", "late_payload", "late_flag", "late_record", "few_read_tags"],
+    "host": ["stalls", "late_payload", "late_flag", "late_record", "few_read_tags", "paused"],
     "fault": ["down_path", "down_port", "slow_path", "lossy_path", "pause"],
     "mishap": list(MISHAPS),
     "length": ["zero", "below_a_beat", "mtu_minus_1", "mtu", "mtu_plus_1", "three_packets"],
@@ -70,7 +70,9 @@ def plan_points(plan: Plan) -> Iterator[str]:
     yield from (f"width.{plan.config.data_width}", f"ports.{plan.config.ports}")
     yield f"page.{plan.page_size}"
     yield from _named("qps", one=qps == 1, few=1 < qps < 64, many=qps >= 64)
-    yield from _named("host", stalls=plan.stall, few_read_tags=plan.read_tags)
+    yield from _named(
+        "host", stalls=plan.stall, few_read_tags=plan.read_tags, paused=plan.memory_pause
+    )
     yield from (f"host.late_{AxiId(axi_id).name.lower()}" for axi_id in plan.write_delay_ns)
     for fault in plan.faults:
         place = "_path" if fault.path is not None else "_port" if fault.port is not None else ""

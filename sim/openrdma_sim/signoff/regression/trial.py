@@ -5,14 +5,15 @@ from dataclasses import dataclass, field, replace
 from random import Random
 
 from openrdma.abi.causes import Cause
+from openrdma.abi.records import AxiId
 
 from ...cluster import Cluster
 from ...cluster.node import Endpoint, Node
 from ...world.gpu import Thread
-from ...world.kernel import US, SimulationFault
+from ...world.kernel import NS, US, SimulationFault
 from ...world.memory import Span, round_up
 from . import points
-from .constraints import LanePlan, LinkPlan, Plan
+from .constraints import LanePlan, LinkPlan, MemoryPause, Plan
 from .lane import FLAG_BYTES, Lane
 
 _PATIENCE_US = 1500
@@ -60,6 +61,8 @@ class Trial:
             cluster.recording.begin(began)
         for fault in plan.faults:
             cluster.add_fault(fault)
+        if pause := plan.memory_pause:
+            cluster.kernel.at(began + round(pause.at_us * US), self._pause_memory, pause)
         producers = [lane.start(began + round(plan.us * US)) for lane in lanes]
         for kind, link in plan.mishaps:
             self._mishap(kind, link)
@@ -130,6 +133,11 @@ class Trial:
         contents = self._rng.randbytes(total) if random else total
         buffer = node.buffer(contents, offset=offset, page_size=page_size)
         return [Span(buffer, sum(sizes[:n])) for n in range(len(sizes))]
+
+    def _pause_memory(self, pause: MemoryPause) -> None:
+        kernel = self._cluster.kernel
+        bus = self._cluster.nodes[pause.node].bus
+        bus.hold_writes(AxiId.PAYLOAD, kernel.now + round(pause.for_ns * NS))
 
     def _take_completions(self) -> None:
         for node in self._cluster.nodes:
