@@ -84,14 +84,20 @@ class Pipeline:
             self._loads[stage].append(copies[stage + 1].eq(copies[stage]))
         return copies[self._stage]
 
-    def step(self, keep: Expr = 1) -> None:
-        """End a stage. An item for which `keep` is false goes no further."""
+    def step(self, keep: Expr = 1, *, hold: Value | None = None) -> None:
+        """End a stage. An item for which `keep` is false goes no further.
+
+        While `hold` is high, the item stays in this stage.
+        """
+        if hold is not None and not self._stalls:
+            raise ValueError("an item cannot be held if the input cannot be stalled")
         stage = self._stage + 1
         if self._stalls and stage <= self._lookups_end and isinstance(keep, Value):
             raise ValueError("an item cannot be dropped while its lookup is under way")
         valid = Signal(name=f"{self._prefix}valid_{stage}")
         ready = Signal(name=f"{self._prefix}ready_{stage}")
-        self._wires.append(self.ready.eq(ready | ~valid if self._elastic else ~valid))
+        room = ready | ~valid if self._elastic else ~valid
+        self._wires.append(self.ready.eq(room if hold is None else room & ~hold))
         self._m.d.sync += valid.eq(self.moves & keep | valid & ~ready)
         self._valid.append(valid)
         self._ready.append(ready)
