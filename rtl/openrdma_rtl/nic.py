@@ -11,6 +11,7 @@ from openrdma.abi.config import NicConfig
 from openrdma.abi.records import AxiId
 
 from .blocks import nic_blocks
+from .feedback.nscc.backlog import sample_queue
 from .layouts import BACKLOG, ArrivalKind
 from .lib import axi
 from .lib.bits import Expr, assign
@@ -199,7 +200,7 @@ def _feedback(m: Module, b: SimpleNamespace) -> list[Expr]:
     link(m, b.requester.jobs, b.scoreboard.i)
     link(m, b.scoreboard.rulings, b.requester.rulings)
     link(m, b.requester.approved, b.scheduler.commands)
-    link(m, queue(m, "samples", b.requester.samples, _HINTS), b.nscc.i)
+    link(m, sample_queue(m, "samples", b.requester.samples), b.nscc.i)
     link(m, queue(m, "skips", b.requester.skips, _HINTS), b.sprayer.skips)
     _fan_in(m, b.scheduler.opened, b.requester.opened, b.nscc.opened)
     return [((0, fired(b.classifier.feedback)), b.requester.done)]

@@ -1,6 +1,6 @@
 """Fixed-point NSCC against the model's floating-point statement of the same formulas."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import cocotb
 import pytest
@@ -57,52 +57,76 @@ SEASONS = [
 class Pair:
     """One QP of the block, and its model."""
 
-    def __init__(self, bench, source, settings, qp):
-        self.bench, self.source, self.settings, self.qp = bench, source, settings, qp
-        self.model = Nscc(settings, settings.nscc_max_cwnd // 2)
+    def __init__(self, bench, settings, qp):
+        self.bench, self.settings, self.qp = bench, settings, qp
+
+    async def start(self, cwnd):
+        self.model = Nscc(self.settings, cwnd)
         self.received = 0
         """In units of 256 bytes, as the peer reports them."""
+        await self.bench.write_table(tables.QP, self.qp, nscc=1)
+        await self.bench.write_table(tables.QP_START, self.qp, cwnd=cwnd)
 
-    async def start(self, nscc=1):
-        await self.bench.write_table(tables.QP, self.qp, nscc=nscc)
-        await self.bench.write_table(tables.QP_START, self.qp, cwnd=self.model.cwnd)
-
-    async def step(self, now, weather):
-        """Gives both one sample, and returns the block's window."""
+    async def draw(self, now, weather, count=1):
+        """Returns samples that may follow each other at once, each with the model's window."""
         rng, settings, model = self.bench.rng, self.settings, self.model
         # The block counts in units of 256 bytes. With sizes in between, its rounding would decide
         # which packet is the last to be ignored after a quick adapt. test_nscc_steps has those.
-        size, inflight = rng.randrange(256, PACKET, 256), rng.randrange(0, 8 * PACKET, 256)
-        udp_length, kind = size - NOMINAL_OVERHEAD, rng.random()
-        if kind < weather.trims:
-            model.nack(now, size, inflight)
-            await self._give(now, inflight, trimmed=1, udp_length=udp_length)
-        # After a trim this is the resend that its NACK asks for, which must cost nothing more.
-        if kind < weather.trims + weather.losses:
-            model.loss()
-            return await self._give(now, inflight, resent=1, udp_length=udp_length)
-        units = (rng.randrange(weather.packets) * PACKET + size) // 256
-        rtt = settings.nscc_base_rtt + round(settings.nscc_target * rng.uniform(*weather.delay))
-        marked = rng.random() < weather.marks
-        self.received += units
-        model.sack(now, 256 * units, rtt, marked, inflight, weather.penalty)
-        sack = {"marked": marked, "timestamp": now - rtt & 0xFFFF, "rcvd_bytes": self.received}
-        return await self._give(now, inflight, rcv_cwnd_pen=weather.penalty, **sack)
+        sizes = [rng.randrange(256, PACKET, 256) for _ in range(count)]
+        arrivals = [(rng.randrange(weather.packets) * PACKET + size) // 256 for size in sizes]
+        sent = 256 * (self.received + sum(arrivals)) + rng.randrange(0, 8 * PACKET, 256)
+        await self._set_sent(sent)
+        samples = []
 
-    async def _give(self, now, inflight, **sample):
-        bench, dut = self.bench, self.bench.dut
-        bench.set(time=now, tails_valid=1, tails_index=self.qp)
-        bench.set(tails_entry_sent_words=(256 * self.received + inflight) // 4)
+        def note(**sample):
+            samples.append(({"qp": self.qp, **sample}, model.cwnd))
+
+        for size, units in zip(sizes, arrivals, strict=True):
+            udp_length, kind = size - NOMINAL_OVERHEAD, rng.random()
+            if kind < weather.trims:
+                model.nack(now, size, sent - 256 * self.received)
+                note(trimmed=1, udp_length=udp_length)
+            # After a trim this is the resend that its NACK asks for, which must cost nothing more.
+            if kind < weather.trims + weather.losses:
+                model.loss()
+                note(resent=1, udp_length=udp_length)
+                continue
+            rtt = settings.nscc_base_rtt + round(settings.nscc_target * rng.uniform(*weather.delay))
+            marked = rng.random() < weather.marks
+            self.received += units
+            model.sack(now, 256 * units, rtt, marked, sent - 256 * self.received, weather.penalty)
+            sack = {"marked": marked, "timestamp": now - rtt & 0xFFFF, "rcvd_bytes": self.received}
+            note(rcv_cwnd_pen=weather.penalty, **sack)
+        return samples
+
+    async def _set_sent(self, sent):
+        self.bench.set(tails_valid=1, tails_index=self.qp, tails_entry_sent_words=sent // 4)
+        await self.bench.wait()
+
+
+async def compare(bench, source, now, samples, weather):
+    """Gives the block samples back to back while time stands still, and returns its windows."""
+    dut, windows = bench.dut, []
+    bench.set(time=now)
+    source.send(*(sample for sample, _ in samples))
+    for sample, expected in samples:
         await bench.wait()
-        self.source.send({"qp": self.qp, **sample})
         await bench.until(lambda: dut.cwnd_valid.value, "the window")
-        return int(dut.cwnd_entry_cwnd.value)
+        qp, window = int(dut.cwnd_index.value), int(dut.cwnd_entry_cwnd.value)
+        if qp != sample["qp"] or abs(window / expected - 1) > TOLERANCE:
+            raise Mismatch(
+                f"cycle {bench.cycle}: cwnd of QP {qp} is {window} in the RTL, and that of QP "
+                f"{sample['qp']} is {expected:.0f} in the model, in {weather}"
+            )
+        windows.append(window)
+    return windows
 
 
-def tune(bench, link_gbps, base_rtt_ns, trimming):
+def tune(bench, link_gbps, base_rtt_ns, trimming, mtu=4096):
     """Gives the block the parameters that the driver would, and returns them."""
     own = {"link_gbps": link_gbps, "base_rtt_ns": base_rtt_ns, "trimming": trimming}
-    tuning = Tuning(bench.config, DriverSettings("02:00:00:00:00:01", "10.0.0.1", **own), 250)
+    config = replace(bench.config, mtu=mtu)
+    tuning = Tuning(config, DriverSettings("02:00:00:00:00:01", "10.0.0.1", **own), 250)
     values = {r.name.lower(): v for r, v in tuning.registers().items() if "NSCC" in r.name}
     values["nscc_qa_bytes"] &= -256  # The block ignores the low bits, which would decide a tie.
     bench.set(**{f"settings_{name}": value for name, value in values.items()})
@@ -112,28 +136,57 @@ def tune(bench, link_gbps, base_rtt_ns, trimming):
 @cocotb.test()
 @cocotb.parametrize(
     (
-        ("link_gbps", "base_rtt_ns", "trimming"),
-        [(100, 9500, False), (100, 9500, True), (400, 9500, False), (25, 30_000, True)],
+        ("link_gbps", "base_rtt_ns", "trimming", "mtu"),
+        [
+            (100, 9500, False, 4096),
+            (100, 9500, True, 4096),
+            (400, 9500, False, 4096),
+            (25, 30_000, True, 4096),
+            (100, 9500, True, 1024),
+        ],
     )
 )
-async def the_window_follows_the_model(dut, link_gbps, base_rtt_ns, trimming):
+async def the_window_follows_the_model(dut, link_gbps, base_rtt_ns, trimming, mtu):
     bench = await Bench.start(dut)
-    settings, source = tune(bench, link_gbps, base_rtt_ns, trimming), bench.source("i")
+    settings, source = tune(bench, link_gbps, base_rtt_ns, trimming, mtu), bench.source("i")
     bench.sink("opened")
-    pairs = [Pair(bench, source, settings, qp) for qp in (0, bench.config.qps - 1)]
+    pairs = [Pair(bench, settings, qp) for qp in (0, bench.config.qps - 1)]
     for pair in pairs:
-        await pair.start()
-    now, windows, worst = 0xFFFF - 2000, [], 0
+        await pair.start(settings.nscc_max_cwnd // 2)
+    now, windows = 0xFFFF - 2000, []
     for weather in SEASONS:
         for _ in range(weather.samples):
             now += bench.rng.randint(1, weather.gap * base_rtt_ns // (40 * TICK_NS))
-            for pair in pairs:
-                windows.append(await pair.step(now, weather))
-                worst = max(worst, abs(windows[-1] / pair.model.cwnd - 1))
-                if worst > TOLERANCE:
-                    raise Mismatch(
-                        f"cycle {bench.cycle}: cwnd of QP {pair.qp} is {windows[-1]} in the RTL "
-                        f"and {pair.model.cwnd:.0f} in the model, in {weather}"
-                    )
-    dut._log.info(f"The windows differed by at most {worst:.2%}")
+            samples = [sample for pair in pairs for sample in await pair.draw(now, weather)]
+            windows += await compare(bench, source, now, samples, weather)
     assert min(windows) < 3 * PACKET and max(windows) == settings.nscc_max_cwnd
+
+
+@cocotb.test()
+@cocotb.parametrize((("idle", "stall"), [(0, 0), (0.3, 0.9)]))
+async def interleaved_qps_keep_their_own_state(dut, idle, stall):
+    """Each QP has its own weather. Its samples come in runs, or with those of others between."""
+    bench = await Bench.start(dut, idle=idle, stall=stall)
+    settings, source, rng = tune(bench, 100, 9500, True), bench.source("i"), bench.rng
+    opened, grown = bench.sink("opened"), []
+    pairs = [Pair(bench, settings, qp) for qp in range(bench.config.qps)]
+    windows = [rng.randrange(8 * PACKET, settings.nscc_max_cwnd) for _ in pairs]
+    for pair, window in zip(pairs, windows, strict=True):
+        await pair.start(window)
+    now = 0xFFFF - 300
+    for burst in range(28):
+        now += rng.randint(1, 40)
+        runs = [
+            await pair.draw(now, SEASONS[(pair.qp + burst // 14) % len(SEASONS)], rng.randint(1, 4))
+            for pair in rng.sample(pairs, 6)
+        ]
+        samples = []
+        while runs := [run for run in runs if run]:
+            samples.append(rng.choice(runs[:3]).pop(0))
+        after = await compare(bench, source, now, samples, f"burst {burst}")
+        for (sample, _), window in zip(samples, after, strict=True):
+            if window > windows[sample["qp"]]:
+                grown.append({"payload": sample["qp"]})
+            windows[sample["qp"]] = window
+    await bench.expect(opened, grown)
+    await bench.finish()

@@ -67,12 +67,11 @@ BLOCKS = {
     "commit": [*_stream("commit.flags", "address"), *_stream("commit.acks", "qp psn msn syndrome")],
     "requester": [
         *_stream("requester.i", "opcode qp psn m sack_offset sack_bitmap"),
-        *_inner("requester"),
         *_stream("requester.commands", "kind qp psn force"),
     ],
     "scoreboard": _stream("scoreboard.events", "kind qp psn missing"),
     "events": _stream("events.event", "kind qp psn missing code"),
-    "nscc": [*_inner("nscc"), *_stream("nscc.cwnd", "index entry.cwnd", ready=False)],
+    "nscc": _stream("nscc.cwnd", "index entry.cwnd", ready=False),
     "faults": [
         *_inner("faults"),
         *_stream("faults.errors", "index entry.stopped entry.cause", ready=False),
