@@ -15,6 +15,9 @@ from .common import small, under_stalls
 
 PATHS = [(0, 0, 15), (0, 0, 15), (1, 1, 0), (3, 0, 2)]
 """Each QP's profile, EV list and last health word. Two of them share a destination."""
+LATENCY = 13
+WRITE_OVERHEAD = 82
+"""Bytes of headers and iCRC in an IPv4 write."""
 
 
 @pytest.mark.covers("spraying")
@@ -138,15 +141,35 @@ async def ports_that_are_open_share_the_bytes(dut):
 
 
 @cocotb.test()
+async def a_frame_takes_two_cycles_while_each_word_has_a_usable_ev(dut):
+    rig = Rig(await Bench.start(dut))
+    await rig.set_up()
+    for usable in 0xFFFF, 0x00FF, 0x7BDE:
+        await rig.set_health(lambda usable=usable: usable)
+        for qps in [0], [2], [3], range(len(PATHS)):
+            first = len(rig.o.cycles)
+            await rig.spray([{"qp": rig.rng.choice(qps), "size": 8} for _ in range(150)])
+            start = rig.i.cycles[first] + LATENCY
+            assert rig.o.cycles[first:] == list(range(start, start + 2 * 150, 2))
+
+
+@cocotb.test()
+async def large_frames_get_their_ports_as_fast_as_they_can_be_sent(dut):
+    rig = Rig(await Bench.start(dut))
+    await rig.set_up()
+    await rig.set_health(lambda: 0xFFFF)
+    for size in 300, 1024, 4096:
+        await rig.spray([{"qp": 0, "size": size}] * 20)
+        beats = -(-(size + WRITE_OVERHEAD) // rig.bench.config.beat_bytes)
+        assert rig.o.cycles[-1] - rig.o.cycles[-11] == 10 * beats
+
+
+@cocotb.test()
 async def a_frame_waits_for_a_full_port_but_not_for_a_dead_one(dut):
     rig = Rig(await Bench.start(dut))
     bench = rig.bench
     await rig.set_up()
     await rig.set_health(lambda: 0xFFFF)
-    await rig.spray([{"qp": 0, "size": 0}] * 20)
-    start = rig.o.cycles[0]
-    assert start - rig.i.cycles[0] == 8
-    assert rig.o.cycles == list(range(start, start + 3 * 20, 3))
     for release, no_port in ({"port_full": 0}, 0), ({"port_up": 0}, 1):
         bench.set(port_full=rig.all_ports)
         rig.i.send({"request.qp": 0})

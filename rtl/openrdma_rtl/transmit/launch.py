@@ -1,6 +1,7 @@
 """Merges writes, probes and acknowledgements into one stream of frames to send."""
 
-from amaranth import Cat, Module, Mux
+from amaranth import Cat, Module, Mux, Signal
+from amaranth.hdl import ValueLike
 from amaranth.lib import stream, wiring
 from amaranth.lib.wiring import In, Out
 
@@ -10,12 +11,12 @@ from openrdma.abi.config import NicConfig
 from openrdma.abi.records import PacketKind
 from openrdma.abi.wire import Opcode
 
-from ..layouts import Ack, Fetched, Outgoing, QpError, QpFault, Reply, counts, header_words
-from ..lib.bits import Expr, assign, extend, on_wire
+from ..layouts import Ack, Fetched, Outgoing, Packet, QpError, QpFault, Reply, counts, header_words
+from ..lib.bits import Expr, assign, drive, extend, make, on_wire
 from ..lib.pipeline import Pipeline
-from ..lib.ram import mirror, updates
-from ..lib.stream import bounded_priority, drain, fired, new_stream
-from ..lib.table import host_table
+from ..lib.ram import updates
+from ..lib.stream import Stream, bounded_priority, drain, fired, new_stream
+from ..lib.table import Table
 from ..lib.table_bus import TABLE_BUS
 
 _REPLIES_IN_A_ROW = 64
@@ -57,88 +58,81 @@ class Launch(wiring.Component):
             packets.ready.eq(~o.valid & ~control),
             self.launched.eq(fired(packets)),
         ]
+        answer = Mux(sack, _reply_frame(m, replies.p), _ack_frame(m, acks.p))
+        frame = Mux(control, answer, _packet_frame(m, packets.p))
         drain(m, o)
         with m.If(~o.valid):
-            m.d.sync += o.valid.eq(control | packets.valid)
-            with m.If(control):
-                m.d.sync += [o.p.eq(0), o.p.reply.eq(1)]
-                with m.If(sack):
-                    self._reply(m)
-                with m.Else():
-                    self._ack(m)
-            with m.Elif(packets.valid):
-                self._packet(m, packets.p)
+            m.d.sync += [o.valid.eq(control | packets.valid), o.p.eq(frame)]
         return m
 
-    def _screen(self, m: Module) -> Expr:
-        config = self._config
-        entry = new_stream(Fetched, "entry")
-        p = Pipeline(m, entry)
-        p.fetched = self.i.p
-        index = p.fetched.work.packet.qp
-        p.read("error", mirror(m, "errors", self.errors, config.qps, "stopped"), index)
-        p.read("qp", host_table(m, config, self.tables, tables.QP, "state", "generation"), index)
-        p.step()
+    def _screen(self, m: Module) -> Stream:
+        config, i, faults = self._config, self.i, self.faults
+        errors = Table.mirror(m, "errors", self.errors, config.qps, "stopped")
+        qps = Table.of_host(m, config, self.tables, tables.QP, "state", "generation")
 
-        packet, failed = p.fetched.work.packet, p.fetched.cause != Cause.NONE
-        raw = packet.kind == PacketKind.RAW
+        # No lookup starts behind a packet that failed until its fault has been taken.
+        failing = Signal()
+        entry = new_stream(0, "entry")
+        m.d.comb += entry.valid.eq(i.valid & ~failing & ~faults.valid)
+        m.d.comb += i.ready.eq(entry.ready & ~failing & ~faults.valid)
+        p = Pipeline(m, entry)
+        p.fetched, p.failed = i.p, i.p.cause != Cause.NONE
+        p.raw = i.p.work.packet.kind == PacketKind.RAW
+        p.read("error", errors, i.p.work.packet.qp)
+        p.read("qp", qps, i.p.work.packet.qp)
+        with m.If(p.moves & p.failed):
+            m.d.sync += failing.eq(1)
+        p.wait_for("error", "qp")
+
+        packet = p.fetched.work.packet
         alive = (p.qp.state == tables.QpState.RTS) & (p.qp.generation == packet.generation)
         alive &= ~p.error.stopped
-        p.cancelled = failed | ~(raw | alive)
         # A raw frame has no QP to stop.
-        m.d.sync += self.counts.commands_cancelled.eq(p.moves & failed & raw)
-        faults = self.faults
+        m.d.sync += self.counts.commands_cancelled.eq(p.moves & p.failed & p.raw)
         drain(m, faults)
-        with m.If(p.moves):
-            m.d.sync += faults.valid.eq(failed & alive & ~raw)
-            m.d.sync += assign(faults.p, qp=packet.qp, cause=p.fetched.cause)
-        m.d.comb += entry.valid.eq(self.i.valid & ~faults.valid)
-        m.d.comb += self.i.ready.eq(entry.ready & ~faults.valid)
-        p.step()
+        with m.If(p.moves & p.failed):
+            m.d.sync += [failing.eq(0), faults.valid.eq(alive & ~p.raw)]
+            m.d.sync += drive(faults.p, qp=packet.qp, cause=p.fetched.cause)
 
-        o = new_stream(extend(Fetched, cancelled=1), "packets")
-        m.d.comb += assign(o.p, p.fetched, cancelled=p.cancelled)
+        o = new_stream(extend(Fetched, raw=1, cancelled=1), "packets")
+        m.d.comb += drive(o.p, p.fetched, raw=p.raw, cancelled=p.failed | ~(p.raw | alive))
         p.finish(o)
         return o
 
-    def _packet(self, m: Module, fetched: Expr) -> None:
-        work, packet = fetched.work, fetched.work.packet
-        signal, probe = packet.kind == PacketKind.SIGNAL, packet.kind == PacketKind.PROBE
-        write = Cat(
-            on_wire(wire.METH, rqmsn=packet.rqmsn, msn=packet.msn),
-            on_wire(wire.TSETH, ftype=1),
-            on_wire(
-                wire.RETH, va=work.remote_va, r_key=work.rkey, dmalen=Mux(signal, 0, packet.value)
-            ),
-            on_wire(wire.IMMDT, immediate=Mux(signal, packet.value, 0)),
-        )
-        write_words = header_words(wire.METH, wire.TSETH, wire.RETH) + signal
-        m.d.sync += assign(
-            self.o.p,
-            work,
-            body=Mux(probe, on_wire(wire.PETH, probe_id=packet.value, ftype=1), write),
-            body_words=Mux(probe, header_words(wire.PETH), write_words),
-            start=fetched.start,
-            udp_length=0,
-            reply=0,
-            raw=packet.kind == PacketKind.RAW,
-            cancelled=fetched.cancelled,
-        )
 
-    def _reply(self, m: Module) -> None:
-        reply = self.replies.p
-        words = Mux(
-            reply.opcode == Opcode.SACK,
-            header_words(wire.SETH, wire.CC_STATE),
-            header_words(wire.NETH),
-        )
-        m.d.sync += assign(self.o.p, reply, body_words=words)
-        m.d.sync += assign(self.o.p.packet, qp=reply.qp, psn=reply.psn, resent=reply.rtx)
+def _packet_frame(m: Module, fetched: Expr) -> Expr:
+    """A flag's value is its immediate, a put's is its length, and a probe's is its ID."""
+    work, packet = fetched.work, fetched.work.packet
+    signal, probe = packet.kind == PacketKind.SIGNAL, packet.kind == PacketKind.PROBE
+    length, immediate = Mux(signal, 0, packet.value), Mux(signal, packet.value, 0)
+    write = Cat(
+        on_wire(wire.METH, rqmsn=packet.rqmsn, msn=packet.msn),
+        on_wire(wire.TSETH, ftype=1),
+        on_wire(wire.RETH, va=work.remote_va, r_key=work.rkey, dmalen=length),
+        on_wire(wire.IMMDT, immediate=immediate),
+    )
+    write_words = header_words(wire.METH, wire.TSETH, wire.RETH) + signal
+    body = Mux(probe, on_wire(wire.PETH, probe_id=packet.value, ftype=1), write)
+    words = Mux(probe, header_words(wire.PETH), write_words)
+    own = {"body": body, "body_words": words, "udp_length": 0, "reply": 0}
+    return make(m, "packet_frame", Outgoing, fetched, work, **own)
 
-    def _ack(self, m: Module) -> None:
-        ack = self.acks.p
-        body = on_wire(wire.AETH, syndrome=ack.syndrome, msn=ack.msn)
-        m.d.sync += assign(
-            self.o.p, opcode=Opcode.ACK, body=body, body_words=header_words(wire.AETH)
-        )
-        m.d.sync += assign(self.o.p.packet, qp=ack.qp, psn=ack.psn)
+
+def _answer_frame(m: Module, name: str, answer: Expr, rtx: ValueLike, **fields: ValueLike) -> Expr:
+    """It has no payload, and of a packet's fields only those that are in its BTH."""
+    packet = Signal(Packet, name=f"{name}_packet")
+    m.d.comb += assign(packet, qp=answer.qp, psn=answer.psn, resent=rtx)
+    unused = dict.fromkeys(("size", "start", "raw", "cancelled"), 0)
+    return make(m, name, Outgoing, answer, packet=packet, reply=1, **unused, **fields)
+
+
+def _reply_frame(m: Module, reply: Expr) -> Expr:
+    sack_words, nack_words = header_words(wire.SETH, wire.CC_STATE), header_words(wire.NETH)
+    words = Mux(reply.opcode == Opcode.SACK, sack_words, nack_words)
+    return _answer_frame(m, "reply_frame", reply, reply.rtx, body_words=words)
+
+
+def _ack_frame(m: Module, ack: Expr) -> Expr:
+    body = on_wire(wire.AETH, syndrome=ack.syndrome, msn=ack.msn)
+    own = {"body": body, "body_words": header_words(wire.AETH), "udp_length": 0}
+    return _answer_frame(m, "ack_frame", ack, 0, opcode=Opcode.ACK, **own)

@@ -42,7 +42,7 @@ BLOCKS = {
     ),
     "fetch": [*_stream("m_axi_dma_ar", "addr len"), *_stream("m_axi_dma_r", "last resp data")],
     "launch": _stream("launch.i", "work.packet.qp work.packet.psn cause"),
-    "sprayer": [*_inner("sprayer"), *_stream("sprayer.o", _under("route", "port ev entropy"))],
+    "sprayer": _stream("sprayer.o", _under("route", "port ev entropy")),
     "send_log": _stream(
         "send_log.o", f"frame.opcode {_under('frame.packet', 'qp psn resent')} frame.size timestamp"
     ),
