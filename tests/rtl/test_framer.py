@@ -21,7 +21,7 @@ BUFFER_BYTES = 1 << 14
 QPS = 6
 SETTINGS = {"mac": 48, "ipv4_address": 32, "ipv6_address": 128, "udp_port": 16}
 SETTINGS |= dict.fromkeys(("dscp_data", "dscp_resend", "dscp_control"), 6)
-LATENCY = {256: 22, 512: 22, 1024: 23}
+LATENCY = {256: 20, 512: 20, 1024: 22}
 
 HEADERS = {
     Opcode.WRITE_MIDDLE: {"meth": headers.Meth, "tseth": headers.Tseth, "reth": headers.Reth},

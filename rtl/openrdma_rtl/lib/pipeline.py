@@ -111,11 +111,13 @@ class Pipeline:
         *,
         transparent: bool = False,
         bypass: bool = False,
+        wide: bool = False,
     ) -> None:
         """Start a lookup. The entry comes as `name`, as many stages on as the table's latency.
 
         With `bypass` it holds all writes of earlier cycles for as long as the item is in that
         stage. So the item may write it back from there, or at half rate from the next stage.
+        A `wide` table spans so many block RAMs that no LUT may lie before their enable.
         `transparent` is the like for a bare `Ram`, and covers only a write in the read's cycle.
         """
         if isinstance(ram, Ram):
@@ -123,6 +125,11 @@ class Pipeline:
         else:
             arrives = self._stage + ram.latency
             moves = [self._moves_from(stage) for stage in range(self._stage, arrives + 1)]
+            if wide and not self._elastic and not ram.ultra:
+                # Read whenever the next stage is empty. The last such read is the item's.
+                vacant = Signal(init=1, name=f"{self._prefix}{name}_reading")
+                self._m.d.sync += vacant.eq(~moves[0] & (vacant | moves[1]))
+                moves[0] = vacant
             wire, bypass = f"{self._prefix}{name}_{arrives}", bypass or transparent
             entry = ram.lookup(wire, index, moves, stalls=self._stalls, bypass=bypass)
             self._lookups_end = max(self._lookups_end, arrives)

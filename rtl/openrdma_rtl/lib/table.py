@@ -52,11 +52,11 @@ class Table:
         self._m, self._name, self._layout = m, name, layout
         self._width, self._index_bits = Shape.cast(layout).width, log2(depth)
         style = style or style_for(depth, self._width)
-        self._ultra = style == RamStyle.ULTRA
-        self.latency = latency or (3 if self._ultra else 2)
+        self.ultra = style == RamStyle.ULTRA
+        self.latency = latency or (3 if self.ultra else 2)
 
         # Banks of one UltraRAM's depth leave the tools no long cascade to build.
-        rows = min(depth, URAM_ROWS) if self._ultra else depth
+        rows = min(depth, URAM_ROWS) if self.ultra else depth
         starts = range(0, depth, rows)
         names = [f"{name}_bank{n}" for n in range(len(starts))] if depth > rows else [name]
         self._banks = [
@@ -64,7 +64,7 @@ class Table:
             for bank, start in zip(names, starts, strict=True)
         ]
         self._row_bits = log2(rows)
-        least = 2 + (len(self._banks) > 1) if self._ultra else 1
+        least = 2 + (len(self._banks) > 1) if self.ultra else 1
         if self.latency < least:
             raise ValueError(f"the table {name} needs a latency of {least} or more")
 
@@ -191,7 +191,7 @@ class Table:
         """
         m = self._m
         index = named(m, f"{name}_index", fit(index, self._index_bits))
-        if self._ultra:
+        if self.ultra:
             entry = self._from_ultra_ram(name, index, moves, stalls)
         else:
             entry = Value.cast(self._banks[0].read(index, moves[0]))

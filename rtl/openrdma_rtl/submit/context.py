@@ -29,6 +29,7 @@ class ContextTable(wiring.Component):
     """Rebuilds the work request for each packet, first send or resend, and cuts out its segment.
 
     `access` is the rest of the message in local memory, so the first packet checks all of it.
+    `i.p.context` goes to many RAMs, so it must come from a register.
 
     Throughput: a packet every 2 cycles. Latency: 4 cycles.
     """
@@ -53,7 +54,7 @@ class ContextTable(wiring.Component):
         counts = Table(m, "counts", 32, config.contexts, latency=latency)
         p = Pipeline(m, self.i)
         p.packet = self.i.p
-        p.read("context", contexts, p.packet.context)
+        p.read("context", contexts, p.packet.context, wide=True)
         p.read("qp", qps, p.packet.qp)
         p.read("count", counts, p.packet.context, bypass=True)
         p.step()

@@ -99,7 +99,7 @@ class Fetch(wiring.Component):
         needed = named(m, "needed", burst.size.any())
         refused = named(m, "refused", burst.item.refused | needed & ~burst.mapped)
         m.d.comb += translated.ready.eq(~o.valid & ~bus.arvalid)
-        m.d.comb += [bus.arsize.eq(lane), bus.arburst.eq(axi.INCR)]
+        m.d.comb += [bus.arsize.eq(lane), bus.arburst.eq(axi.INCR), bus.arid.eq(0)]
 
         # Read data fills the buffer in order, so a burst's place is known when it is asked for.
         position = self._position("next_place")

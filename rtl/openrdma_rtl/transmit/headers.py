@@ -1,10 +1,11 @@
 """Builds everything in front of a frame's payload."""
 
-from amaranth import C, Cat, Module, Mux, Signal
+from amaranth import C, Cat, Module, Mux, Signal, Value
+from amaranth.hdl import ShapeLike
 from amaranth.lib import stream, wiring
 from amaranth.lib.wiring import In, Out
 
-from openrdma.abi import registers, tables, wire
+from openrdma.abi import registers, wire
 from openrdma.abi.config import NicConfig
 from openrdma.abi.tables import Envelope
 from openrdma.abi.wire import Ecn, Opcode, Protocol
@@ -12,10 +13,10 @@ from openrdma.abi.wire import Ecn, Opcode, Protocol
 from ..layouts import BODY_BYTES, Outgoing, Route, settings
 from ..lib.bits import Expr, build, choose, delayed, on_wire, struct, swap_bytes
 from ..lib.pipeline import Pipeline
-from ..lib.table import host_table
-from ..lib.table_bus import TABLE_BUS
 
 ROUTED = struct(frame=Outgoing, route=Route, timestamp=16, envelope=2, qpn=16, p_key=16)
+PEER_FIELDS = ("peer_qpn", "peer_mac", "peer_ip")
+"""What the headers need of the QP's path."""
 
 _TO_UDP = {
     Envelope.IPV4: wire.ETHERNET.size + wire.IPV4.size,
@@ -39,7 +40,7 @@ def envelopes(config: NicConfig) -> list[Envelope]:
     return list(Envelope)[: 1 + config.ipv6 + config.srv6]
 
 
-def header_bytes(config: NicConfig, envelope: Expr, body_words: Expr) -> Expr:
+def header_bytes(config: NicConfig, envelope: Value, body_words: Value) -> Value:
     before_body = [C(_TO_UDP[kind] + _FIXED, 8) for kind in envelopes(config)]
     return (choose(envelope, before_body) + (body_words << 2))[:8]
 
@@ -47,37 +48,37 @@ def header_bytes(config: NicConfig, envelope: Expr, body_words: Expr) -> Expr:
 class Headers(wiring.Component):
     """Ethernet to the last transport header, in lane order, with zeros after it.
 
-    Throughput: a frame a cycle. Latency: 5 cycles.
+    Throughput: a frame a cycle. Latency: `LATENCY`, which is also how many frames it holds.
     """
 
-    def __init__(self, config: NicConfig) -> None:
+    LATENCY = 5
+
+    def __init__(self, config: NicConfig, path: ShapeLike) -> None:
         self._config = config
         longest = _TO_UDP[envelopes(config)[-1]] + _FIXED + BODY_BYTES
         super().__init__(
             {
-                "tables": In(TABLE_BUS),
                 "settings": In(SETTINGS),
-                "i": In(stream.Signature(ROUTED)),
+                "i": In(stream.Signature(struct(routed=ROUTED, path=path))),
                 "o": Out(stream.Signature(8 * longest)),
             }
         )
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
-        config, bus, own = self._config, self.tables, self.settings
+        config, own, routed = self._config, self.settings, self.i.p.routed
         p = Pipeline(m, self.i, elastic=True)
-        p.frame, p.route = self.i.p.frame, self.i.p.route
-        p.timestamp, p.envelope = self.i.p.timestamp, self.i.p.envelope
-        p.qpn, p.p_key = self.i.p.qpn, self.i.p.p_key
+        p.frame, p.route, p.path = routed.frame, routed.route, self.i.p.path
+        p.timestamp, p.envelope = routed.timestamp, routed.envelope
+        p.qpn, p.p_key = routed.qpn, routed.p_key
         frame = p.frame
         p.probe = frame.opcode == Opcode.PROBE
         resent = frame.packet.resent & ~p.probe
         dscp = Mux(frame.reply, own.dscp_control, Mux(resent, own.dscp_resend, own.dscp_data))
         p.traffic_class = Cat(Mux(frame.reply, Ecn.NOT_ECT, Ecn.ECT0), dscp)
+        # The payload is padded to a whole word.
         words = frame.size[2:] + frame.size[:2].any() + frame.body_words
         p.udp_length = (words + (_FIXED + wire.ICRC_BYTES) // 4 << 2)[:13]
-        fields = ("peer_qpn", "peer_mac", "peer_ip")
-        p.read("path", host_table(m, config, bus, tables.QP_PATH, *fields), frame.packet.qp)
         p.step()
 
         p.transport = self._transport(m, p)
@@ -85,6 +86,7 @@ class Headers(wiring.Component):
         options = [Cat(self._envelope(p, kind), p.transport) for kind in envelopes(config)]
         p.header = choose(p.envelope, options)
         p.step()
+        assert p.latency == self.LATENCY
         m.d.comb += self.o.p.eq(p.header)
         p.finish(self.o)
         return m
@@ -92,6 +94,7 @@ class Headers(wiring.Component):
     def _transport(self, m: Module, p: Pipeline) -> Expr:
         frame, packet = p.frame, p.frame.packet
         write = ~frame.reply & ~p.probe
+        # A trim NACK has the UDP length of the packet that was trimmed.
         udp = on_wire(
             wire.UDP,
             src_port=p.route.entropy[:16],
@@ -109,6 +112,7 @@ class Headers(wiring.Component):
             ts=write,
             psn=Mux(p.probe, 0, packet.psn),
         )
+        # The timestamp leads a write's TSETH, and the last word of a probe's PETH.
         body = Signal.like(frame.body, name="body")
         stamp = swap_bytes(p.timestamp)
         m.d.comb += body.eq(frame.body)
@@ -123,6 +127,7 @@ class Headers(wiring.Component):
         return Cat(udp, bth, body)
 
     def _checksum(self, m: Module, p: Pipeline) -> None:
+        """The ones' complement sum of the IPv4 header's 16-bit words (RFC 791), in three stages."""
         constant = wire.IPV4.pack(version=4, ihl=5, df=1, ttl=wire.HOP_LIMIT, protocol=Protocol.UDP)
         fixed = sum(constant >> at & 0xFFFF for at in range(0, wire.IPV4.bits, 16))
         source = self.settings.ipv4_address
@@ -133,6 +138,7 @@ class Headers(wiring.Component):
         p.step()
         p.total = p.peer_sum + p.own_sum + p.ipv4_length
         p.step()
+        # The carries go back in at the bottom, and so does the one that adding them may make.
         folded = p.total[:16] + p.total[16:]
         p.checksum = ~Mux(folded[16], p.total[:16] + p.total[16:] + 1, folded)[:16]
         p.step()
@@ -141,12 +147,12 @@ class Headers(wiring.Component):
         own, peer = self.settings, p.path
         ethertype = wire.ETHERTYPE_IPV4 if kind == Envelope.IPV4 else wire.ETHERTYPE_IPV6
         ethernet = on_wire(wire.ETHERNET, dst=peer.peer_mac, src=own.mac, ethertype=ethertype)
-        marks = {"dscp": p.traffic_class[2:], "ecn": p.traffic_class[:2]}
+        traffic_class = {"dscp": p.traffic_class[2:], "ecn": p.traffic_class[:2]}
         if kind == Envelope.IPV4:
             ipv4 = build(
                 wire.IPV4, version=4, ihl=5, length=p.ipv4_length, df=1, ttl=wire.HOP_LIMIT,
                 protocol=Protocol.UDP, checksum=p.checksum, src=own.ipv4_address,
-                dst=peer.peer_ip, **marks,
+                dst=peer.peer_ip, **traffic_class,
             )  # fmt: skip
             return Cat(ethernet, swap_bytes(ipv4))
 
@@ -154,7 +160,7 @@ class Headers(wiring.Component):
             return on_wire(
                 wire.IPV6, version=6, flow_label=p.route.entropy[16:], length=length,
                 next_header=next_header, hop_limit=wire.HOP_LIMIT, src=own.ipv6_address, dst=dst,
-                **marks,
+                **traffic_class,
             )  # fmt: skip
 
         inner = ipv6(p.udp_length, Protocol.UDP, peer.peer_ip)

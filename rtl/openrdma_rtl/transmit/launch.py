@@ -12,7 +12,7 @@ from openrdma.abi.records import PacketKind
 from openrdma.abi.wire import Opcode
 
 from ..layouts import Ack, Fetched, Outgoing, Packet, QpError, QpFault, Reply, counts, header_words
-from ..lib.bits import Expr, assign, drive, extend, make, on_wire
+from ..lib.bits import Expr, drive, extend, make, on_wire, zeroed
 from ..lib.pipeline import Pipeline
 from ..lib.ram import updates
 from ..lib.stream import Stream, bounded_priority, drain, fired, new_stream
@@ -120,10 +120,8 @@ def _packet_frame(m: Module, fetched: Expr) -> Expr:
 
 def _answer_frame(m: Module, name: str, answer: Expr, rtx: ValueLike, **fields: ValueLike) -> Expr:
     """It has no payload, and of a packet's fields only those that are in its BTH."""
-    packet = Signal(Packet, name=f"{name}_packet")
-    m.d.comb += assign(packet, qp=answer.qp, psn=answer.psn, resent=rtx)
-    unused = dict.fromkeys(("size", "start", "raw", "cancelled"), 0)
-    return make(m, name, Outgoing, answer, packet=packet, reply=1, **unused, **fields)
+    packet = make(m, f"{name}_packet", Packet, answer, zeroed(Packet), resent=rtx)
+    return make(m, name, Outgoing, answer, zeroed(Outgoing), packet=packet, reply=1, **fields)
 
 
 def _reply_frame(m: Module, reply: Expr) -> Expr:
@@ -134,5 +132,5 @@ def _reply_frame(m: Module, reply: Expr) -> Expr:
 
 def _ack_frame(m: Module, ack: Expr) -> Expr:
     body = on_wire(wire.AETH, syndrome=ack.syndrome, msn=ack.msn)
-    own = {"body": body, "body_words": header_words(wire.AETH), "udp_length": 0}
+    own = {"body": body, "body_words": header_words(wire.AETH)}
     return _answer_frame(m, "ack_frame", ack, 0, opcode=Opcode.ACK, **own)
