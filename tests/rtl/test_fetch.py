@@ -22,7 +22,6 @@ PAGE_SIZES = (0, 0, 1, 4, 9)
 TO_REQUEST, FROM_DATA = 9, 5
 
 
-@pytest.mark.covers("burst-across-page", "unaligned-read")
 @pytest.mark.parametrize("width", [512, *slow(256, 1024)])
 def test_fetch(run_bench, width):
     # So many pages are in UltraRAM, as the default NIC's are.

@@ -34,17 +34,20 @@ def slack_queue(
 
     `in_flight` is the most that the pipeline holds.
     """
-    o, used = _queue(m, name, i, depth)
+    o, used = _queue(m, name, i, depth, can_fill=False)
     return o, delayed(m, f"{name}_room", used < depth - in_flight - 2)
 
 
-def _queue(m: Module, name: str, i: Stream, depth: int) -> tuple[Stream, Value]:
+def _queue(
+    m: Module, name: str, i: Stream, depth: int, *, can_fill: bool = True
+) -> tuple[Stream, Value]:
+    """One that cannot fill needs no LUT before the write enables of its RAMs."""
     shape, bits = i.payload.shape(), log2(depth)
     head, tail = Signal(bits, name=f"{name}_head"), Signal(bits, name=f"{name}_tail")
     full, empty = Signal(name=f"{name}_full"), Signal(init=1, name=f"{name}_empty")
     push, pop = Signal(name=f"{name}_push"), Signal(name=f"{name}_pop")
     o = new_stream(shape, name)
-    m.d.comb += push.eq(i.valid & ~full)
+    m.d.comb += push.eq(i.valid & ~full if can_fill or stallable(i) else i.valid)
     if stallable(i):
         m.d.comb += i.ready.eq(~full)
 

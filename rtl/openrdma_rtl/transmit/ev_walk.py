@@ -10,6 +10,7 @@ from openrdma.abi.tables import EV_LIST, HEALTH_WORD
 
 from ..lib.bits import Expr, assign, drive, encode, extend, fit, log2, lowest, make, named, struct
 from ..lib.pipeline import Pipeline
+from ..lib.ram import RamStyle
 from ..lib.stream import Stream, fired, new_pulses, new_stream, pulses
 from ..lib.table import Table
 from ..lib.table_bus import TABLE_BUS, depth
@@ -78,9 +79,11 @@ class EvWalk(wiring.Component):
         config, bus = self._config, self.tables
         position = struct(word=self._word_bits, passed=HEALTH_WORD)
         walks = config.profiles * EV_LIST // config.evs_per_port
-        positions = Table(m, "positions", position, walks, latency=2)
-        health = Table.of_host(m, config, bus, tables.HEALTH, "usable", latency=2)
-        skip_bits = Table(m, "skip_bits", HEALTH_WORD, depth(config, tables.HEALTH), latency=2)
+        # Each has two readers and must answer in 2 cycles, which rules out UltraRAM.
+        words, style = depth(config, tables.HEALTH), RamStyle.BLOCK
+        positions = Table(m, "positions", position, walks, style=style)
+        health = Table.of_host(m, config, bus, tables.HEALTH, "usable", style=style)
+        skip_bits = Table(m, "skip_bits", HEALTH_WORD, words, style=style)
 
         trips, turn = new_pulses(_TRIP, "trips"), Signal()
         p = Pipeline(m, trips)

@@ -11,6 +11,7 @@ from ..layouts import QP, SIZE, Route, Skip, counts
 from ..lib.bits import drive, log2, make, struct
 from ..lib.fifo import queue
 from ..lib.pipeline import Pipeline
+from ..lib.ram import RamStyle
 from ..lib.stream import Stream, fired, new_pulses, new_stream
 from ..lib.table import Table
 from ..lib.table_bus import TABLE_BUS, extend_bus
@@ -52,7 +53,8 @@ class Sprayer(wiring.Component):
         m.submodules.walk = walk = EvWalk(config)
         extend_bus(m, bus, walk)
         fields = ("profile", "ev_list", "last_ev_word", "port_mask")
-        paths = Table.of_host(m, config, bus, tables.QP_PATH, *fields)
+        # Frames and skips both read it, and an UltraRAM has one reader.
+        paths = Table.of_host(m, config, bus, tables.QP_PATH, *fields, style=RamStyle.BLOCK)
         segments = ["segments"] if config.srv6 else []
         evs = Table.of_host(m, config, bus, tables.EV, "entropy", *segments)
 
