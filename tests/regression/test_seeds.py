@@ -36,11 +36,10 @@ def test_a_seed_of_random_traffic(outcome_of, seed):
 
 
 @pytest.mark.slow
-def test_the_slice_hits_every_coverage_point_and_is_mostly_in_lock_step(outcome_of):
+def test_the_slice_hits_every_coverage_point(outcome_of):
     outcomes = [outcome_of(seed) for seed in SLICE]
     hit = {point for outcome in outcomes for point in outcome.tally.points}
     assert [point for point in ALL_POINTS if point not in hit] == []
-    assert sum(outcome.job.lockstep for outcome in outcomes) > len(SLICE) // 2
 
 
 @pytest.mark.slow

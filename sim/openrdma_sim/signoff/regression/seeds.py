@@ -10,7 +10,6 @@ from openrdma.verbs import CapacityError
 from openrdma_flow.shortage import is_out_of_memory
 from openrdma_flow.toolchain import ToolError
 
-from ...checks.lockstep import Unsupported
 from ...cluster import Cluster
 from ...cluster.errors import FAULTS
 from ...cluster.recording import Recording
@@ -55,7 +54,7 @@ class Job:
 @dataclass
 class Outcome:
     job: Job
-    """Without `lockstep` if it could not follow the run."""
+    """Without `lockstep` on the model back end."""
     tally: Tally = field(default_factory=Tally)
     error: str | None = None
     failed_at: int = 0
@@ -71,13 +70,9 @@ class Outcome:
 def run(
     job: Job, waves: Path | None = None, window_us: tuple[float, float] | None = None
 ) -> Outcome:
-    """A run whose receive buffer overflows is repeated under the checkers alone."""
     began = time.process_time()
     job = replace(job, lockstep=job.lockstep and job.backend != "model")
-    try:
-        outcome = _attempt(job, waves, window_us)
-    except Unsupported:
-        outcome = _attempt(replace(job, lockstep=False), waves, window_us)
+    outcome = _attempt(job, waves, window_us)
     outcome.cpu_s = round(time.process_time() - began, 2)
     return outcome
 
@@ -102,7 +97,7 @@ def _attempt(job: Job, waves: Path | None, window_us: tuple[float, float] | None
     except Exception as error:
         # A driver that waits in vain raises an OSError too, but that is a hang of the NIC.
         of_the_machine = isinstance(error, ToolError | OSError) or is_out_of_memory(error)
-        if (of_the_machine and not isinstance(error, FAULTS)) or isinstance(error, Unsupported):
+        if of_the_machine and not isinstance(error, FAULTS):
             raise
         if job.sets and isinstance(error, CapacityError):
             raise InputError(f"--set nic.{error.setting}: {error}") from None
