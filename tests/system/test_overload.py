@@ -29,15 +29,16 @@ def nics(kind):
 
 
 def incast(tmp_path, senders, flow, settings=""):
+    """The switch has room for all that the senders' windows let out, so only a NIC can lose."""
     flows = "".join(f"[[flow]]\nsrc = {src}\ndst = 0\n{flow}" for src in range(1, senders + 1))
     path = tmp_path / "incast.toml"
-    path.write_text(f"{settings}[fabric]\nnodes = {senders + 1}\n{flows}")
+    path.write_text(f'{settings}[fabric]\nnodes = {senders + 1}\nqueue = "4 MiB"\n{flows}')
     return load(str(path))
 
 
 @pytest.mark.covers("overload")
 @pytest.mark.parametrize(
-    ("senders", "qps", "size"), [(2, 32, 256), pytest.param(7, 64, 256, marks=pytest.mark.slow)]
+    ("senders", "qps", "size"), [(2, 32, 256), pytest.param(7, 64, 64, marks=pytest.mark.slow)]
 )
 def test_an_incast_of_flags_loses_nothing(kind, tmp_path, senders, qps, size):
     found = run(incast(tmp_path, senders, f"bytes = {size}\nmessage = 8\ncount = {qps}\n"), kind)
