@@ -16,6 +16,7 @@ QP = 16
 SIZE = 13
 """Bytes of payload, up to the largest MTU."""
 BUFFER_ADDRESS = 20
+POOL_PAGE = 13
 FLAG_BYTES = 4
 BACKLOG = 512
 """Entries of a queue that absorbs bursts: one block RAM deep."""
@@ -265,7 +266,7 @@ class Action(data.Struct):
     release: BUFFER_ADDRESS
     ordered: 1  # of a QP that places in order
     pooled: 1  # its payload is in the reorder pool
-    page: 13  # of the pool
+    page: POOL_PAGE
     pages: 7  # to unpark, from `page` on. A PARK may have none
     wraps: 1  # its payload goes on at the start of its page of the pool
 

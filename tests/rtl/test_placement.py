@@ -16,10 +16,11 @@ TAG = 0x1234
 GONE = (3, 4, 40)
 """Pages that now belong to another registration."""
 BUFFER_BYTES = 1 << 14
+MTU = 4096
 
 
 @pytest.mark.covers("placement")
-@pytest.mark.parametrize("width", [512, *slow(256)])
+@pytest.mark.parametrize("width", [512, *slow(256), *slow(1024)])
 def test_placement(run_bench, width):
     run_bench("placement", small(data_width=width, rx_buffer_bytes=BUFFER_BYTES))
 
@@ -45,15 +46,18 @@ class Rig:
             await self.bench.write_table(tables.PAGE, page, frame=frame, tag=tag)
         await self.bench.finish()
 
-    def act(self, kind, page_size, va, size, start, pooled=0):
+    def act(self, kind, page_size, va, size, start, pooled=0, wraps=0):
         region = Entry(tables.REGION, page_size=page_size, tag=TAG)
         then, note = {"kind": kind, "value": self.rng.getrandbits(32)}, self.rng.getrandbits(7)
         location = {"page": va >> 12 + page_size, "page_size": page_size, "tag": TAG}
         action = {"then": then, "location": location | {"offset": va % (1 << 21)}, "size": size}
-        action |= {"start": start, "pooled": pooled, "page": note}
+        action |= {"start": start, "pooled": pooled, "page": note, "wraps": wraps}
         self.i.send(action | {"releases": not pooled, "release": note})
         self.expected[self.emptied if pooled else self.released].append({"payload": note})
         payload = (self.buffers[pooled] * 2)[start : start + size]
+        if wraps:
+            page = self.buffers[pooled][start - start % MTU :][:MTU]
+            payload = (page * 2)[start % MTU :][:size]
         pieces = work.place(translation.spans(region, va, size), payload)
         if kind == ActionKind.ACK or not pieces:
             self.expected[self.placed].append(
@@ -98,7 +102,7 @@ class Rig:
         if kind == ActionKind.FLAG:
             va, size = va - va % 4, 4
         start = rng.randrange(BUFFER_BYTES - size if pooled else BUFFER_BYTES)
-        self.act(kind, page_size, va, size, start, int(pooled))
+        self.act(kind, page_size, va, size, start, int(pooled), int(pooled and rng.random() < 0.7))
 
     async def check(self):
         for sink, items in self.expected.items():
@@ -127,3 +131,16 @@ async def every_pair_of_lanes_runs_at_full_rate(dut):
     await rig.check()
     cycles = rig.beats.cycles
     assert cycles[-1] - cycles[0] == len(cycles) - 1
+
+
+@cocotb.test()
+async def small_actions_in_any_mix_take_a_cycle_each(dut):
+    rig = Rig(await Bench.start(dut))
+    await rig.set_up()
+    kinds = [ActionKind.WRITE, ActionKind.FLAG, ActionKind.ACK, ActionKind.COMPLETION]
+    for kind in [ActionKind.WRITE] * 50 + rig.rng.choices(kinds, k=150):
+        rig.act(kind, 0, 16 * rig.rng.randrange(500), 8, rig.rng.randrange(BUFFER_BYTES))
+    await rig.check()
+    assert rig.placed.cycles[-1] - rig.placed.cycles[0] == 199
+    # The bench's few pages are in block RAM, which answers a cycle sooner than UltraRAM.
+    assert rig.beats.cycles[0] - rig.i.cycles[0] == 14 + (rig.width > 64)

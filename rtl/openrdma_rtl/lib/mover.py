@@ -115,15 +115,14 @@ class Mover(wiring.Component):
         p.buffer, p.lower_is_odd = plan.job.buffer, lower[0]
         p.step()
 
-        for name, bank in banks.items():
-            p.read(name, bank, getattr(p, f"{name}_row"))
+        # They read in every cycle: one enable would be too slow for the RAMs of all banks.
+        entries = [bank.read(name, getattr(p, f"{name}_row")) for name, bank in banks.items()]
         for _ in range(self._read_latency - 1):
             p.step()
         # The lanes below the shift come from the upper beat.
         p.from_odd = low_mask(p.shift, lanes) ^ p.lower_is_odd.replicate(lanes)
         p.step()
 
-        entries = [getattr(p, name) for name in banks]
         even, odd = (choose(p.buffer, entries[parity::2]) for parity in (0, 1))
         from_odd = spread(p.from_odd)
         p.data = odd & from_odd | even & ~from_odd

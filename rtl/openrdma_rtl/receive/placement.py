@@ -6,19 +6,28 @@ from amaranth.lib.wiring import In, Out
 
 from openrdma.abi.config import NicConfig
 
-from ..layouts import BUFFER_ADDRESS, Action, ActionKind, Placed
-from ..lib.bits import Expr, assign, log2, struct
+from ..layouts import BUFFER_ADDRESS, POOL_PAGE, Action, ActionKind, Placed
+from ..lib.bits import drive, log2, make, struct
 from ..lib.fifo import slack_queue
-from ..lib.mover import IN_FLIGHT, Mover
-from ..lib.pipeline import Pipeline
+from ..lib.mover import IN_FLIGHT, Mover, within_page
 from ..lib.ram import updates
-from ..lib.stream import fired, fork, link, new_pulses, new_stream, pulses
+from ..lib.stream import Stream, drain, fired, free, link, new_pulses, pulses
 from ..lib.table import publish
 from ..lib.table_bus import TABLE_BUS, extend_bus
 from ..translation import PageWalk, axi_length
-from .pool import page_beats
 
-_NOTE = struct(address=64, length=8, releases=1, release=BUFFER_ADDRESS, empties=1, page=13)
+_QUEUED_BEATS = 32
+
+
+class _Note(data.Struct):
+    """What travels through the mover with a burst."""
+
+    address: 64
+    length: 8
+    releases: 1
+    release: BUFFER_ADDRESS
+    empties: 1
+    page: POOL_PAGE
 
 
 def write_beat(config: NicConfig) -> data.StructLayout:
@@ -29,8 +38,10 @@ def write_beat(config: NicConfig) -> data.StructLayout:
 class Placement(wiring.Component):
     """Turns each WRITE into bursts, and passes a record of every burst or other action to commit.
 
-    Throughput: a beat a cycle, and a burst or other action every 2 cycles.
-    Latency: 10 cycles to the first beat at 512 bits.
+    Once it has read an action's payload, it reports the RX buffer `released` or the page `emptied`.
+
+    Throughput: a beat a cycle, and a burst or other action a cycle.
+    Latency: 15 cycles to the first beat in the default build: the page walk's, the mover's and 2.
     """
 
     def __init__(self, config: NicConfig) -> None:
@@ -44,82 +55,80 @@ class Placement(wiring.Component):
                 "beats": Out(stream.Signature(write_beat(config))),
                 "placed": Out(stream.Signature(Placed)),
                 "released": Out(pulses(BUFFER_ADDRESS)),
-                "emptied": Out(pulses(13)),
+                "emptied": Out(pulses(POOL_PAGE)),
             }
         )
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
         config = self._config
-        depths = [config.rx_buffer_bytes // config.beat_bytes]
-        if config.reorder_pages:
-            depths.append(config.reorder_pages * page_beats(config))
-        m.submodules.mover = mover = Mover(config.data_width, depths, _NOTE)
+        sizes = config.rx_buffer_bytes, config.reorder_pages * config.mtu
+        depths = [size // config.beat_bytes for size in sizes if size]
+        m.submodules.mover = mover = Mover(config.data_width, depths, _Note, config.mtu)
         for port, source in zip(mover.writes, (self.received, self.parked), strict=False):
             publish(m, port, source.index, source.entry, source.valid)
         self._issue(m, self._translate(m), mover.i)
 
-        beat, done = mover.o.payload, mover.done
+        beat, done = mover.o.p, mover.done
         shifted = new_pulses(write_beat(config), "shifted")
-        beats, room = slack_queue(m, "beats", shifted, 32, IN_FLIGHT)
+        beats, room = slack_queue(m, "beats", shifted, _QUEUED_BEATS, IN_FLIGHT)
         link(m, beats, self.beats)
         m.d.comb += [shifted.valid.eq(mover.o.valid), mover.room.eq(room)]
-        m.d.comb += assign(
-            shifted.payload, beat.note, data=beat.data, strb=beat.keep, last=beat.last
-        )
+        m.d.comb += drive(shifted.p, beat, beat.note, strb=beat.keep)
         m.d.comb += [
-            self.released.valid.eq(done.valid & done.payload.releases),
-            self.released.payload.eq(done.payload.release),
-            self.emptied.valid.eq(done.valid & done.payload.empties),
-            self.emptied.payload.eq(done.payload.page),
+            self.released.valid.eq(done.valid & done.p.releases),
+            self.released.p.eq(done.p.release),
+            self.emptied.valid.eq(done.valid & done.p.empties),
+            self.emptied.p.eq(done.p.page),
         ]
         return m
 
-    def _translate(self, m: Module) -> Expr:
+    def _translate(self, m: Module) -> Stream:
         m.submodules.pages = pages = PageWalk(self._config, Action)
         extend_bus(m, self.tables, pages)
         action = self.i.p
         kind = action.then.kind.as_value()
         writes = kind.matches(ActionKind.WRITE, ActionKind.FLAG, ActionKind.COMPLETION)
         m.d.comb += [pages.i.valid.eq(self.i.valid), self.i.ready.eq(pages.i.ready)]
-        m.d.comb += assign(
-            pages.i.p, location=action.location, size=Mux(writes, action.size, 0), item=action
-        )
+        m.d.comb += drive(pages.i.p, action, size=Mux(writes, action.size, 0), item=action)
         return pages.o
 
-    def _issue(self, m: Module, bursts: Expr, jobs: Expr) -> None:
-        config = self._config
-        p = Pipeline(m, bursts)
-        p.burst = bursts.p
+    def _issue(self, m: Module, bursts: Stream, jobs: Stream) -> None:
+        """Each burst gives a record, and a job unless it leaves the buffers alone."""
+        config, placed = self._config, self.placed
+        burst, action = bursts.p, bursts.p.item
         # Once a packet's first burst has failed, its second is not written either.
         first_gone = Signal()
-        p.gone = p.burst.size.any() & (~p.burst.mapped | (~p.burst.first & first_gone))
-        with m.If(fired(bursts)):
-            m.d.sync += first_gone.eq(p.gone)
-        p.issued = (p.burst.item.then.kind == ActionKind.WRITE) & p.burst.size.any() & ~p.gone
-        p.start = p.burst.item.start + p.burst.skipped
-        p.step()
-
-        burst, action = p.burst, p.burst.item
-        m.d.comb += assign(
-            jobs.p,
-            buffer=action.pooled,
-            start=p.start,
-            lead=burst.address[: log2(config.beat_bytes)],
-            size=burst.size,
-            empty=~p.issued,
-        )
-        m.d.comb += assign(
-            jobs.p.note,
+        gone = burst.size.any() & (~burst.mapped | (~burst.first & first_gone))
+        issued = (action.then.kind == ActionKind.WRITE) & burst.size.any() & ~gone
+        note = make(
+            m,
+            "note",
+            _Note,
             action,
             address=burst.address,
             length=axi_length(config, burst.address, burst.size),
             releases=action.releases & burst.last,
             empties=action.pooled & burst.last,
         )
-        m.d.comb += assign(
-            self.placed.p, burst, then=action.then, issued=p.issued, page_gone=p.gone
-        )
-        issue = new_stream(0, "issue")
-        fork(m, "issue", issue, (jobs, 1), (self.placed, 1))
-        p.finish(issue)
+        start = action.start + burst.skipped
+
+        m.d.comb += bursts.ready.eq(free(jobs) & free(placed))
+        drain(m, jobs, placed)
+        with m.If(fired(bursts)):
+            m.d.sync += [first_gone.eq(gone), placed.valid.eq(1)]
+            m.d.sync += jobs.valid.eq(issued | note.releases | note.empties)
+        with m.If(free(placed)):
+            m.d.sync += drive(placed.p, burst, then=action.then, issued=issued, page_gone=gone)
+        with m.If(free(jobs)):
+            m.d.sync += drive(
+                jobs.p,
+                buffer=action.pooled,
+                start=within_page(action.start, start, action.wraps, log2(config.mtu)),
+                wraps=action.wraps,
+                lead=burst.address[: log2(config.beat_bytes)],
+                size=burst.size,
+                trail=0,
+                empty=~issued,
+                note=note,
+            )

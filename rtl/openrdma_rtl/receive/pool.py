@@ -1,35 +1,56 @@
 """On-chip pages in which an ordered QP's early packets wait."""
 
-from amaranth import Cat, Module, Mux, Signal
-from amaranth.lib import stream, wiring
+from amaranth import Module, Mux, Signal, Value
+from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
 from openrdma.abi.config import NicConfig
 
 from ..control.fence import SECTION
-from ..layouts import BACKLOG, SIZE, Action, ActionKind, Location
-from ..lib.bits import Expr, assign, delayed, log2, named, struct
-from ..lib.fifo import queue
-from ..lib.ram import Ram, mirror, updates
-from ..lib.stream import bounded_priority, drain, fired, fork, new_stream, pulses
-from ..lib.table_bus import TABLE_BUS
+from ..layouts import BACKLOG, POOL_PAGE, Action, ActionKind, Commitment
+from ..lib.bits import Expr, delayed, drive, make, named
+from ..lib.fifo import queue, queue_latency, slack_queue
+from ..lib.pipeline import Pipeline
+from ..lib.ram import updates
+from ..lib.repeat import repeat
+from ..lib.stream import Stream, bounded_priority, fired, link, new_pulses, new_stream, pulses
+from ..lib.table import Table, publish
+from ..lib.table_bus import TABLE_BUS, extend_bus
+from .parking import Parking, pages_to_write, parks
 
 _DIRECT_IN_A_ROW = 8
+_UNPARKED = 8
+_MERGED = 4
 
 
-def page_beats(config: NicConfig) -> int:
-    """A packet keeps the lanes in which it arrived, so it may need a beat more than its size."""
-    return config.mtu // config.beat_bytes + 1
+class _Direct(data.Struct):
+    """A direct QP's action, or only the release of an ordered QP's."""
+
+    action: Action
+    awaits_copy: 1
+
+
+class _Ordered(data.Struct):
+    action: Action
+    last: 1  # of the actions that one entry of the queue gives
+
+
+class _Merged(data.Struct):
+    action: Action
+    ends_direct: 1
+    ends_ordered: 1
 
 
 class ReorderPool(wiring.Component):
     """Every packet of an ordered QP is copied to its page at once, and written when its turn comes.
 
     Ordered QPs have a queue of their own, so a long run of pages holds up neither the RX buffer nor
-    the QPs that place directly.
+    the QPs that place directly. All releases go through the direct queue, which keeps their order.
 
-    Throughput: an action every 2 cycles; a beat a cycle while parking. Latency: 3 cycles if direct.
+    Throughput: an action a cycle, and a beat a cycle while parking. Latency: 4 cycles if direct.
     """
+
+    latency = queue_latency(BACKLOG) + queue_latency(_MERGED)
 
     def __init__(self, config: NicConfig) -> None:
         self._config = config
@@ -40,119 +61,124 @@ class ReorderPool(wiring.Component):
                 "i": In(stream.Signature(Action)),
                 "o": Out(stream.Signature(Action)),
                 "parked": Out(updates(config.data_width)),
-                "emptied": In(pulses(13)),
+                "emptied": In(pulses(POOL_PAGE)),
                 "sections": Out(SECTION).array(2),
             }
         )
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
-        config, action = self._config, self.i.p
-        note = struct(location=Location, size=SIZE, lane=log2(config.beat_bytes))
-        notes = Ram(m, "notes", note, config.reorder_pages)
-        direct, ordered = new_stream(Action, "to_direct"), new_stream(Action, "to_ordered")
-        m.d.comb += [direct.p.eq(action), ordered.p.eq(action)]
-        later = Mux(_unparks(action), action.pages.any(), action.then.kind != ActionKind.NONE)
-        unparking = Signal(range(2 * config.reorder_pages + 1))
-        added = delayed(m, "added", Mux(fired(ordered) & _unparks(action), action.pages, 0))
-        fork(
-            m,
-            "sorted",
-            self._park(m, notes, unparking.any() | added.any()),
-            (direct, ~action.ordered | action.releases),
-            (ordered, action.ordered & later),
-        )
-        m.d.sync += unparking.eq(unparking + added - self.emptied.valid)
+        m.submodules.parking = parking = Parking(self._config)
+        extend_bus(m, self.tables, parking)
+        for sink, source in ((parking.received, self.received), (self.parked, parking.parked)):
+            publish(m, sink, source.index, source.entry, source.valid)
+        link(m, self.emptied, parking.emptied)
 
-        heads = queue(m, "direct", direct, BACKLOG), queue(m, "ordered", ordered, BACKLOG)
-        self._merge(m, notes, *heads)
-        for section, entry, head in zip(self.sections, (direct, ordered), heads, strict=True):
-            m.d.comb += assign(section, enters=fired(entry), leaves=fired(head))
+        to_direct = self._sort(m, parking.i)
+        direct = queue(m, "direct", to_direct, BACKLOG)
+        ordered = self._unpark(m, parking)
+        copied = self._copies_done(m, parking.o, direct)
+        merged = queue(m, "merged", self._merge(m, direct, copied, ordered), _MERGED)
+        m.d.comb += [self.o.valid.eq(merged.valid), self.o.p.eq(merged.p.action)]
+        m.d.comb += merged.ready.eq(self.o.ready)
+
+        entering = fired(to_direct), fired(parking.i) & _has_work(self.i.p)
+        leaving = merged.p.ends_direct, merged.p.ends_ordered
+        for section, enters, ends in zip(self.sections, entering, leaving, strict=True):
+            m.d.comb += drive(section, waiting=0, enters=enters, leaves=fired(merged) & ends)
         return m
 
-    def _first_beat(self, m: Module, name: str, page: Expr) -> Expr:
-        return delayed(m, name, (page << log2(page_beats(self._config) - 1)) + page)
+    def _sort(self, m: Module, ordered: Stream) -> Stream:
+        """Offers an ordered QP's actions to `ordered`, and returns what the direct queue gets."""
+        i, action, direct = self.i, self.i.p, new_stream(_Direct, "to_direct")
+        m.d.comb += [
+            i.ready.eq(direct.ready & ordered.ready),
+            direct.valid.eq(fired(i) & (~action.ordered | action.releases)),
+            ordered.valid.eq(fired(i) & action.ordered),
+            ordered.p.eq(action),
+        ]
+        kind = Mux(action.ordered, ActionKind.NONE, action.then.kind)
+        ack = action.then.ack & ~action.ordered
+        then = make(m, "direct_then", Commitment, action.then, kind=kind, ack=ack)
+        m.d.comb += drive(direct.p.action, action, then=then, pooled=0, wraps=0)
+        m.d.comb += direct.p.awaits_copy.eq(action.ordered & parks(action))
+        return direct
 
-    def _park(self, m: Module, notes: Ram, unparking: Expr) -> Expr:
-        """Holds each PARK back until its payload is in its page."""
-        config, i, action = self._config, self.i, self.i.p
-        lane = log2(config.beat_bytes)
-        page = action.page[: log2(config.reorder_pages)]
-        first_beat = self._first_beat(m, "first_beat", page)
-        source = Signal(len(action.start) - lane)
-        target = Signal.like(first_beat)
-        left = Signal(SIZE - lane + 1)
-        copying = Signal()
-        noting = Signal()
+    def _copies_done(self, m: Module, parked: Stream, direct: Stream) -> Value:
+        """Whether the oldest PARK in the direct queue has been copied. Both sides keep order."""
+        more = delayed(m, "copy_done", fired(parked) & parks(parked.p) & parked.p.releases)
+        fewer = named(m, "copy_released", fired(direct) & direct.p.awaits_copy)
+        count = Signal(range(2 * BACKLOG), name="copies")
+        with m.If(more != fewer):
+            m.d.sync += count.eq(Mux(more, count + 1, count - 1))
+        return delayed(m, "copied", more | Mux(fewer, count[1:].any(), count.any()))
 
-        beats = config.rx_buffer_bytes // config.beat_bytes
-        beat = mirror(m, "received", self.received, beats).read(source, copying)
-        m.d.sync += [self.parked.valid.eq(copying), self.parked.index.eq(target)]
-        m.d.comb += self.parked.entry.eq(beat)
-        notes.write(page, Cat(action.location, action.size, action.start[:lane]), noting)
-        full = self._full(m, page, noting)
+    def _unpark(self, m: Module, parking: Parking) -> Stream:
+        """The ordered queue. It gives a WRITE for each page of a run, and other actions as is."""
+        config, entry = self._config, new_stream(Action, "passed")
+        m.d.comb += parking.o.ready.eq(entry.ready)
+        m.d.comb += entry.valid.eq(parking.o.valid & _has_work(parking.o.p))
+        m.d.comb += drive(entry.p, parking.o.p, pages=pages_to_write(parking.o.p))
+        runs = queue(m, "ordered", entry, BACKLOG)
+        final = Mux(runs.p.pages.any(), runs.p.pages - 1, 0)[: len(runs.p.pages)]
+        steps = repeat(m, "run", runs, final)
 
-        o = new_stream(0, "parked_or_passed")
-        m.d.comb += i.ready.eq(fired(o))
-        with m.FSM():
-            with m.State("PASS"):
-                m.d.comb += o.valid.eq(i.valid & (action.then.kind != ActionKind.PARK))
-                m.d.sync += source.eq(action.start[lane:])
-                m.d.sync += left.eq((action.start[:lane] + action.size + (1 << lane) - 1)[lane:])
-                with m.If(i.valid & (action.then.kind == ActionKind.PARK)):
-                    m.next = "AWAIT_PAGE"
-            # A requester that moves its window on SACKs can be a lap ahead of placement. With
-            # nothing left to unpark, a full page is one that an ended QP left behind.
-            with m.State("AWAIT_PAGE"), m.If(~full | ~unparking):
-                m.d.comb += noting.eq(1)
-                m.d.sync += target.eq(first_beat)
-                m.next = "COPY"
-            with m.State("COPY"):
-                m.d.comb += [copying.eq(left.any()), o.valid.eq(~left.any())]
-                with m.If(left.any()):
-                    m.d.sync += [source.eq(source + 1), target.eq(target + 1), left.eq(left - 1)]
-                with m.Elif(o.ready):
-                    m.next = "PASS"
+        taken = new_pulses(0, "taken")
+        m.d.comb += taken.valid.eq(fired(steps))
+        p = Pipeline(m, taken, "unpark")
+        p.run, p.last = steps.p.item, steps.p.last
+        p.page, p.pooled = (p.run.page + steps.p.number)[:POOL_PAGE], p.run.pages.any()
+        descriptors = Table.mirror(m, "descriptors", parking.descriptors, config.reorder_pages)
+        p.read("packet", descriptors, p.page)
+        p.wait_for("packet")
+        # So no WRITE can overtake the copy of its page.
+        assert queue_latency(BACKLOG) + p.latency >= Parking.COPY_LATENCY
+
+        run, packet, o = p.run, p.packet, new_pulses(_Ordered, "unparked")
+        # A PARK without pages to write is only here for its ACK.
+        kind = Mux(p.pooled, ActionKind.WRITE, Mux(parks(run), ActionKind.NONE, run.then.kind))
+        m.d.comb += o.p.last.eq(p.last)
+        m.d.comb += drive(
+            o.p.action,
+            run,
+            then=make(m, "then", Commitment, run.then, kind=kind, ack=run.then.ack & p.last),
+            location=Mux(p.pooled, packet.location, run.location),
+            size=Mux(p.pooled, packet.size, run.size),
+            start=p.page * config.mtu | packet.lane,
+            page=p.page,
+            pooled=p.pooled,
+            wraps=p.pooled,
+        )
+        p.finish(o)
+        queued, room = slack_queue(m, "ready_to_merge", o, _UNPARKED, p.latency)
+        m.d.comb += steps.ready.eq(room)
+        return queued
+
+    def _merge(self, m: Module, direct: Stream, copied: Value, ordered: Stream) -> Stream:
+        """A bare release rides on an ordered action, so a parked packet costs a single cycle."""
+        o, head = new_stream(_Merged, "to_merged"), direct.p.action
+        bare = direct.valid & head.ordered & (copied | ~direct.p.awaits_copy)
+        wins = bounded_priority(
+            m, "direct", direct.valid & ~head.ordered, ordered.valid, o.ready, _DIRECT_IN_A_ROW
+        )
+        ends_direct = named(m, "direct_goes", wins | bare)
+        ordered_goes = named(m, "ordered_goes", ordered.valid & ~wins)
+        m.d.comb += [
+            o.valid.eq(ends_direct | ordered.valid),
+            direct.ready.eq(o.ready & ends_direct),
+            ordered.ready.eq(o.ready & ~wins),
+        ]
+        chosen = named(m, "chosen", Action(Mux(ordered_goes, ordered.p.action, head)))
+        releases = ends_direct & head.releases
+        action = make(m, "action", Action, chosen, releases=releases, release=head.release)
+        m.d.comb += drive(
+            o.p, action=action, ends_direct=ends_direct, ends_ordered=ordered_goes & ordered.p.last
+        )
         return o
 
-    def _full(self, m: Module, page: Expr, filling: Expr) -> Expr:
-        """A page is full while its two bits differ."""
-        bus, pages = self.tables, self._config.reorder_pages
-        filled, emptied = Ram(m, "filled", 1, pages), Ram(m, "emptied", 1, pages)
-        was_emptied = emptied.read(page)
-        gone = self.emptied
-        emptying = delayed(m, "emptying", gone.valid)
-        for ram, index, bit, enable in (
-            (filled, page, ~was_emptied, filling),
-            (emptied, delayed(m, "empty_page", gone.payload), filled.read(gone.payload), emptying),
-        ):
-            at = Mux(bus.clearing, bus.index, index)
-            ram.write(at, bit & ~bus.clearing, enable | bus.clearing)
-        return filled.read(page) != was_emptied
 
-    def _merge(self, m: Module, notes: Ram, direct: Expr, ordered: Expr) -> None:
-        o, run = self.o, ordered.p
-        done = Signal.like(run.pages)
-        page = named(m, "page", (run.page + done)[: log2(self._config.reorder_pages)])
-        note, first_beat = notes.read(page), self._first_beat(m, "page_start", page)
-        noted = Signal()
-        unparks = named(m, "unparks", _unparks(run))
-        go_direct = bounded_priority(m, "direct", direct.valid, noted, ~o.valid, _DIRECT_IN_A_ROW)
-        go_ordered = named(m, "go_ordered", ~o.valid & ~go_direct & noted)
-        last = delayed(m, "last_page", ~unparks | (done + 1 == run.pages))
-        m.d.sync += noted.eq(ordered.valid & ~go_ordered)
-        m.d.comb += [direct.ready.eq(~o.valid & go_direct), ordered.ready.eq(go_ordered & last)]
-        drain(m, o)
-        with m.If(~o.valid):
-            m.d.sync += [o.valid.eq(go_direct | noted), o.p.eq(direct.p), o.p.pooled.eq(0)]
-        with m.If(go_ordered):
-            m.d.sync += [o.p.eq(run), done.eq(Mux(last, 0, done + 1))]
-            m.d.sync += assign(o.p, releases=0, pooled=unparks)
-            with m.If(unparks):
-                m.d.sync += assign(o.p, note, start=Cat(note.lane, first_beat), page=page)
-                m.d.sync += o.p.then.kind.eq(ActionKind.WRITE)
-
-
-def _unparks(action: Expr) -> Expr:
-    """A PARK that is next in order also has one page to unpark."""
-    return (action.then.kind == ActionKind.PARK) | (action.then.kind == ActionKind.UNPARK)
+def _has_work(action: Expr) -> Value:
+    """Whether anything is left to do for an ordered QP's action, once it has been parked."""
+    kind = action.then.kind.as_value()
+    others = kind.matches(ActionKind.FLAG, ActionKind.COMPLETION, ActionKind.ACK)
+    return others | action.then.ack | pages_to_write(action).any()
