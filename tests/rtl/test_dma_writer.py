@@ -47,3 +47,19 @@ async def each_response_goes_to_the_owner_of_its_id(dut):
         await bench.expect(sink, [{"payload": 1}, {"payload": 0}])
     await bench.finish()
     assert counts["dma_errors"] == len(AxiId)
+
+
+@cocotb.test()
+async def bursts_and_stores_in_any_mix_take_a_cycle_a_beat(dut):
+    bench = await Bench.start(dut)
+    payload, flags = bench.source("payload"), bench.source("flags")
+    aw, w = bench.sink("m_axi.aw"), bench.sink("m_axi.w")
+    payload.send(*[{"last": 1}, {"length": 1}, {"length": 1, "last": 1}] * 30)
+    for _ in range(30):
+        flags.send({"size_bits": 2})
+        await bench.wait(3)
+    await bench.until(lambda: len(w.beats) == 120, "all beats")
+    assert w.cycles[-1] - w.cycles[0] == 119
+    assert aw.cycles[0] - payload.cycles[0] == 1
+    first_flag = next(beat for beat in aw.beats if beat["id"] == AxiId.FLAG)
+    assert first_flag.cycle - flags.cycles[0] in (2, 3), "at most the rest of a burst goes first"
