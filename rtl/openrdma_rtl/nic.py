@@ -183,14 +183,14 @@ def _receive(m: Module, b: SimpleNamespace) -> list[Expr]:
     link(m, b.dma_writer.responses[AxiId.PAYLOAD], b.commit.payload_responses)
     link(m, b.dma_writer.responses[AxiId.FLAG], b.commit.flag_responses)
     link(m, b.commit.flags, b.dma_writer.flags)
-    link(m, queue(m, "acks", b.commit.acks, BACKLOG), b.launch.acks)
+    link(m, b.commit.acks, b.launch.acks)
     return [
         ((0, fired(b.classifier.requests)), b.reorder.done),
         (_entry(actions), fired(actions)),
         *queued,
         (_entry(b.placement.i), b.commit.done),
         (_entry(b.reorder.answers), fired(b.launch.replies)),
-        (_entry(b.commit.acks), fired(b.launch.acks)),
+        ((0, b.commit.ack_queued), fired(b.launch.acks)),
     ]
 
 

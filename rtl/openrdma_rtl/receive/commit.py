@@ -1,37 +1,62 @@
 """Flags and transport ACKs, each only when every write before it has had its response."""
 
-from amaranth import Module, Mux, Signal
-from amaranth.lib import stream, wiring
+from amaranth import Module, Mux, Signal, Value
+from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
-from openrdma.abi import records, tables
-from openrdma.abi.causes import Cause
+from openrdma.abi import records
 from openrdma.abi.config import NicConfig
 from openrdma.abi.wire import Syndrome
 
-from ..layouts import FLAG_BYTES, QP, Ack, ActionKind, Placed, QpError, QpFault, Store, counts
-from ..lib.bits import Expr, assign, build, log2, struct
-from ..lib.fifo import queue
-from ..lib.pipeline import Pipeline
-from ..lib.ram import Ram, mirror, updates
-from ..lib.stream import await_response, fired, fork, new_stream, pulses
-from ..lib.table import share_writes
-from ..lib.table_bus import TABLE_BUS, written
+from ..layouts import FLAG_BYTES, Ack, ActionKind, Placed, QpError, QpFault, Store, counts
+from ..lib.bits import build, delayed, drive, log2, make, named
+from ..lib.fifo import queue_latency, slack_queue
+from ..lib.psn import Psn
+from ..lib.ram import updates
+from ..lib.stream import Stream, link, new_pulses, pulses
+from ..lib.table import publish
+from ..lib.table_bus import TABLE_BUS, extend_bus
+from .acks import ENTRY_LATENCY, AckQueue, Due
+from .landing import IN_FLIGHT, Landing
 
-_DEPTH = 512
-"""Writes in flight: 2 µs of the smallest packets."""
+# Writes in flight on each ID. At one a cycle and 400 MHz, they cover 1.25 µs.
+_PAYLOADS = 512
+_STORES = 512
+_QUEUED = 8
 
-_VOUCHED = struct(qp=QP, raw=1, stored=1, fails=1, ack=1, psn=24, msn=24, syndrome=8, last=1)
+
+class _Reply(data.Struct):
+    """What is left of a record once its store has started."""
+
+    psn: Psn
+    msn: 24
+    syndrome: 8
+    ack: 1  # it carries an ACK or a NAK
+    stopped_qp: 1  # its payload was the QP's first to fail
+    last: 1  # of its action
+
+
+class _Entry(data.Struct):
+    """A `Store` of a flag or of a completion, without the repeats."""
+
+    address: 64
+    data: records.COMPLETION.bits
+    size_bits: 3
 
 
 class Commit(wiring.Component):
     """Two in-order queues. Records leave the first on their payload's write response, and a flag is
-    stored then. They leave the second on the flag's response, and an ACK is sent then.
+    stored then. They leave the second on the flag's response, and an ACK is due then.
 
     After a failed write, a NAK goes out, and nothing more of that QP is stored or acknowledged.
 
-    Throughput: a record every 2 cycles. Latency: 3 cycles from a response to what it allows.
+    `done` pulses for each action, and `ack_queued` no later for each that `acks` will give.
+
+    Throughput: a record a cycle, also while `acks` is blocked.
+    Latency: 6 cycles from a response to its flag, and 15 to its ACK.
     """
+
+    latency = queue_latency(_PAYLOADS) + IN_FLIGHT + queue_latency(_QUEUED)
 
     def __init__(self, config: NicConfig) -> None:
         self._config = config
@@ -46,93 +71,95 @@ class Commit(wiring.Component):
                 "acks": Out(stream.Signature(Ack)),
                 "faults": Out(stream.Signature(QpFault)).array(2),
                 "done": Out(1),
+                "ack_queued": Out(1),
                 "counts": Out(counts("flags")),
             }
         )
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
-        failed = mirror(m, "errors", self.errors, self._config.qps, "write_failed")
-        self._acknowledge(m, failed, self._store(m, failed))
+        m.submodules.payload = payload = Landing(self._config, Placed, _PAYLOADS)
+        m.submodules.stores = stores = Landing(self._config, _Reply, _STORES)
+        responses = self.payload_responses, self.flag_responses
+        for landing, answers, faults in zip((payload, stores), responses, self.faults, strict=True):
+            publish(m, landing.errors, self.errors.index, self.errors.entry, self.errors.valid)
+            link(m, answers, landing.responses)
+            link(m, landing.faults, faults)
+
+        m.d.comb += [payload.i.valid.eq(self.i.valid), self.i.ready.eq(payload.i.ready)]
+        m.d.comb += drive(payload.i.p, self.i.p, self.i.p.then, item=self.i.p)
+        stored, store_room = self._store(m, payload.o)
+        self._pass_on(m, payload.o, stored, stores.i)
+        failing = self._store_failing(m, stores.o)
+        m.d.comb += payload.room.eq(store_room & stores.has_room & ~failing)
+        m.d.comb += stores.room.eq(self._acknowledge(m, stores.o))
         return m
 
-    def _await(self, m: Module, name: str, i: Expr, asked: str, responses: Expr) -> Pipeline:
-        """A pipeline of the `record`s whose response has come, and whether it was an `error`."""
-        waiting = queue(m, f"{name}_waiting", i, _DEPTH)
-        errors = queue(m, f"{name}_responses", responses, 2 * _DEPTH)
-        p = Pipeline(m, await_response(m, name, waiting, waiting.p[asked], errors), name)
-        p.record, p.error = waiting.p, waiting.p[asked] & errors.p
-        return p
-
-    def _store(self, m: Module, failed: Ram) -> Expr:
-        p = self._await(m, "payload", self.i, "issued", self.payload_responses)
-        p.broken = p.error | p.record.page_gone
-        p.read("qp", failed, p.record.then.qp)
-        p.step()
-
-        then = p.record.then
+    def _store(self, m: Module, landed: Stream) -> tuple[Value, Value]:
+        """Returns whether this record stores anything, and whether there is room for another."""
+        record, then = landed.p, landed.p.item.then
         flag, completion = then.kind == ActionKind.FLAG, then.kind == ActionKind.COMPLETION
+        # A raw frame's trailer is the next raw record after the frame.
         raw_broken = Signal()
-        with m.If(p.moves & then.raw):
-            m.d.sync += raw_broken.eq(p.broken)
-        cancelled = Mux(then.raw, raw_broken, p.qp.write_failed)
+        with m.If(landed.valid & record.raw):
+            m.d.sync += raw_broken.eq(record.broken)
+        cancelled = Mux(record.raw, raw_broken, record.qp_failed)
         # A completion has its slot already. Left empty, it would hide all later ones for good.
-        stores = ((flag & ~cancelled) | completion) & ~p.broken
+        stored = named(m, "stored", ((flag & ~cancelled) | completion) & ~record.broken)
         state = Mux(cancelled, records.CANCELLED_COMPLETION, 1)
         entry = build(
             records.COMPLETION, immediate=then.value, length=then.length, qp=then.qp,
             generation=then.generation, written=state, sequence=then.sequence,
         )  # fmt: skip
-        m.d.comb += assign(
-            self.flags.p,
-            address=p.record.address,
-            data=Mux(flag, then.value.replicate(4), entry).replicate(2),
+        store = new_pulses(_Entry, "store")
+        m.d.comb += store.valid.eq(landed.valid & stored)
+        m.d.comb += drive(
+            store.p,
+            address=record.item.address,
+            data=Mux(flag, then.value.replicate(4), entry),
             size_bits=Mux(flag, log2(FLAG_BYTES), log2(records.COMPLETION.size)),
         )
-        m.d.comb += assign(self.faults[0].p, qp=then.qp, cause=Cause.DMA_WRITE)
-        m.d.sync += self.counts.flags.eq(fired(self.flags) & ~then.raw & ~cancelled)
+        m.d.sync += self.counts.flags.eq(store.valid & ~record.raw & ~cancelled)
 
-        o, landed = new_stream(_VOUCHED, "vouched"), new_stream(0, "landed")
-        ack = then.kind == ActionKind.ACK
-        fails = p.broken & ~then.raw & ~p.qp.write_failed
-        m.d.comb += assign(o.p, then, stored=stores, fails=fails, ack=ack, last=p.record.last)
-        fork(
-            m,
-            "landed",
-            landed,
-            (self.flags, stores),
-            (self.faults[0], fails),
-            (o, 1),
-        )
-        p.finish(landed)
-        return o
+        queued, room = slack_queue(m, "queued_stores", store, _QUEUED, IN_FLIGHT)
+        m.d.comb += [self.flags.valid.eq(queued.valid), queued.ready.eq(self.flags.ready)]
+        m.d.comb += drive(self.flags.p, queued.p, data=queued.p.data.replicate(2))
+        return stored, room
 
-    def _acknowledge(self, m: Module, failed: Ram, vouched: Expr) -> None:
-        bus = self.tables
-        p = self._await(m, "flag", vouched, "stored", self.flag_responses)
-        acked_msns = Ram(m, "acked_msns", 24, self._config.qps)
-        p.read("qp", failed, p.record.qp)
-        p.read("acked_msn", acked_msns, p.record.qp)
-        p.step()
+    def _pass_on(self, m: Module, landed: Stream, stored: Value, o: Stream) -> None:
+        """From the first queue to the second, which has promised room."""
+        record, placed = landed.p, landed.p.item
+        ack = ((placed.then.kind == ActionKind.ACK) | placed.then.ack) & placed.last
+        reply = make(m, "reply", _Reply, placed, placed.then, ack=ack, stopped_qp=record.stops_qp)
+        m.d.comb += o.valid.eq(landed.valid)
+        m.d.comb += drive(o.p, record, item=reply, issued=stored, page_gone=0)
 
-        record, broken = p.record, p.qp.write_failed
-        nak = record.syndrome != Syndrome.ACK
-        flag_fails = p.error & ~record.raw & ~broken
-        m.d.comb += assign(
-            self.acks.p,
-            record,
-            msn=Mux(broken | ~record.ack, p.acked_msn, record.msn),
-            syndrome=Mux(record.ack, record.syndrome, Syndrome.OPERATION_ERROR),
-        )
-        initial = written(bus, tables.QP_START).rq_messages
-        acked = fired(self.acks) & record.ack & ~broken
-        acked_msns.write(
-            *share_writes(m, bus, tables.QP_START, initial, record.qp, record.msn, acked)
-        )
-        m.d.comb += assign(self.faults[1].p, qp=record.qp, cause=Cause.DMA_WRITE)
+    def _store_failing(self, m: Module, landed: Stream) -> Value:
+        """Whether memory has refused a store whose QP may not know yet. No other starts then."""
+        refused = self.flag_responses.valid & self.flag_responses.p
+        more, fewer = delayed(m, "refused", refused), landed.valid & landed.p.broken
+        count = Signal(range(2 * _STORES), name="refusals")
+        with m.If(more != fewer):
+            m.d.sync += count.eq(Mux(more, count + 1, count - 1))
+        return delayed(m, "store_failing", refused | more | count.any())
 
-        stored = new_stream(0, "stored")
-        sends = (record.ack & (nak | ~broken)) | record.fails | flag_fails
-        fork(m, "stored", stored, (self.acks, sends), (self.faults[1], flag_fails))
-        m.d.comb += self.done.eq(fired(stored) & record.last)
-        p.finish(stored)
+    def _acknowledge(self, m: Module, landed: Stream) -> Value:
+        """Returns whether there is room for another record."""
+        m.submodules.acks = acks = AckQueue(self._config, IN_FLIGHT)
+        extend_bus(m, self.tables, acks)
+        due = new_pulses(Due, "due")
+        link(m, due, acks.i)
+        link(m, acks.o, self.acks)
+        record, reply = landed.p, landed.p.item
+        intact = reply.ack & ~record.qp_failed & ~record.stops_qp
+        # A failed write cancels an ACK, but not a NAK. The QP's first one draws a NAK of its own.
+        kept = intact | (reply.ack & (reply.syndrome != Syndrome.ACK))
+        m.d.comb += due.valid.eq(landed.valid & (kept | reply.stopped_qp | record.stops_qp))
+        syndrome = Mux(kept, reply.syndrome, Syndrome.OPERATION_ERROR)
+        m.d.comb += drive(due.p.ack, record, reply, syndrome=syndrome)
+        # After a failed write, the MSN that the record brings may count a message that is lost.
+        m.d.comb += due.p.last_msn.eq(~intact)
+
+        finished = delayed(m, "finished", landed.valid & reply.last, ENTRY_LATENCY)
+        m.d.sync += [self.done.eq(finished), self.ack_queued.eq(acks.queued)]
+        return acks.room
