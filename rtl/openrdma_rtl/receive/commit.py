@@ -9,7 +9,7 @@ from openrdma.abi.config import NicConfig
 from openrdma.abi.wire import Syndrome
 
 from ..layouts import FLAG_BYTES, Ack, ActionKind, Placed, QpError, QpFault, Store, counts
-from ..lib.bits import build, delayed, drive, log2, make, named
+from ..lib.bits import build, delayed, drive, log2, make, named, struct
 from ..lib.fifo import queue_latency, slack_queue
 from ..lib.psn import Psn
 from ..lib.ram import updates
@@ -36,12 +36,8 @@ class _Reply(data.Struct):
     last: 1  # of its action
 
 
-class _Entry(data.Struct):
-    """A `Store` of a flag or of a completion, without the repeats."""
-
-    address: 64
-    data: records.COMPLETION.bits
-    size_bits: 3
+_ENTRY = struct(address=64, data=records.COMPLETION.bits, size_bits=3)
+"""A `Store` of a flag or of a completion, without the repeats."""
 
 
 class Commit(wiring.Component):
@@ -111,7 +107,7 @@ class Commit(wiring.Component):
             records.COMPLETION, immediate=then.value, length=then.length, qp=then.qp,
             generation=then.generation, written=state, sequence=then.sequence,
         )  # fmt: skip
-        store = new_pulses(_Entry, "store")
+        store = new_pulses(_ENTRY, "store")
         m.d.comb += store.valid.eq(landed.valid & stored)
         m.d.comb += drive(
             store.p,
