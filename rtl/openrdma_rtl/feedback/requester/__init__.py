@@ -1,8 +1,8 @@
 """Applies ACKs, SACKs, NACKs and software's commands to a requester's state.
 
 feedback ─► commands ─► cumulative ─► checkpoints ─► dispatch ─► scoreboard, NSCC, notices
-               ▲ └─► approved                                         │
-software ──────┴───────────────────── rulings ◄───────────────────────┘
+             ▲ ▲  └─► approved                                        │
+software ────┘ └───────────────────── rulings ◄───────────────────────┘
 """
 
 from amaranth import Module
@@ -35,7 +35,7 @@ class Requester(wiring.Component):
     One command is under way at a time, for 24 cycles if nothing stalls.
 
     Throughput: an ACK, SACK, NACK or command every 2 cycles, on one QP or many.
-    Latency: 9 cycles to `opened` and to `jobs`.
+    Latency: 9 cycles to `opened` and to `jobs`, and one more for each table in UltraRAM.
     """
 
     def __init__(self, config: NicConfig) -> None:
