@@ -21,7 +21,7 @@ WRITE_OVERHEAD = 82
 
 
 @pytest.mark.covers("spraying")
-@pytest.mark.parametrize("ports", [*slow(1), 3])
+@pytest.mark.parametrize("ports", [*slow(1, 8), 3])
 def test_sprayer(run_bench, ports):
     run_bench("sprayer", small(ports=ports))
 
@@ -52,12 +52,15 @@ class Rig:
         for index in range(self.bench.tables.health.size):
             await self.bench.write_table(tables.HEALTH, index, usable=usable())
 
-    async def skip(self, qp, evs):
+    def start_skips(self, qp, evs):
         path = self.bench.tables.paths[qp]
         for ev in evs:
             entropy = model.ev_entry(self.bench.tables, path, ev).entropy
             self.skips.send({"qp": qp, "entropy": entropy})
             self.model.skip(path, entropy)
+
+    async def skip(self, qp, evs):
+        self.start_skips(qp, evs)
         await self.bench.finish()
 
     async def spray(self, requests):
@@ -118,6 +121,20 @@ async def entropy_values_match_the_model(dut, idle, stall):
             await rig.skip(qp, rng.sample(range(256), count))
             await rig.spray([rig.random_request() for _ in range(30)])
     await rig.bench.finish()
+
+
+@cocotb.test()
+@under_stalls
+async def skips_and_long_searches_do_not_disturb_each_other(dut, idle, stall):
+    rig = Rig(await Bench.start(dut, idle=idle, stall=stall))
+    rng, counts = rig.rng, rig.bench.counters()
+    await rig.set_up()
+    await rig.set_health(lambda: rng.choice([0, rng.getrandbits(16)]))
+    for sending, skipping in (0, 2), (2, 0), (0, 2):
+        rig.start_skips(skipping, rng.sample(range(256), 100))
+        await rig.spray([{"qp": sending, "size": 8}] * 60)
+        await rig.bench.finish()
+    assert counts["ev_skips"] == 300
 
 
 @cocotb.test()
