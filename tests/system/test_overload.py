@@ -8,6 +8,7 @@ from openrdma.verbs import Cause, QpAttributes
 from openrdma_sim.checks.lockstep import LockStep
 from openrdma_sim.model import ModelBackend
 from openrdma_sim.model.headers import NackReason, Opcode, Peth, Tseth
+from openrdma_sim.model.timed import dma
 from openrdma_sim.scenario import load, run
 
 from .flows import Flow, Tap, counter
@@ -84,11 +85,11 @@ def test_a_qp_without_flow_control_sends_no_penalty_but_still_nacks(network, nic
 
 
 def test_a_flood_of_small_writes_overruns_the_queue_and_each_is_accounted_for(network, nics):
-    """Refusals wait their turn too, so they cannot keep up either. Nothing is placed in part."""
-    count, size = 1600, 64
-    peer = Peer(network(nics, nodes=1, stall=0.95), size=count * size, mpr=16)
+    """The port is as slow as the memory, so the NACKs back up too. Nothing is placed in part."""
+    count, size = 2600, 64
+    peer = Peer(network(nics, nodes=1, stall=0.95, queue=1 << 20), size=count * size, mpr=32)
     writes = [peer.write(n, size * n, size) for n in range(count)]
-    peer.send(*writes, wait_us=250)
+    peer.send(*writes, wait_us=350)
     found = [peer.memory.read(size * n, size) for n in range(count)]
     missing = [n for n, write in enumerate(writes) if found[n] != write.payload]
     assert not any(any(found[n]) for n in missing)
@@ -118,7 +119,7 @@ def test_a_slow_memory_stops_no_qp_and_marks_no_path(network, nics, nscc):
         assert (flow.near.qp.cause, flow.near.qp.stats.path_probes) == (Cause.NONE, 0)
 
 
-def test_results_count_refusals_and_overruns_as_losses(kind, tmp_path):
+def losses_with_late_memory(tmp_path, kind):
     """Memory answers so late that the NIC runs out of writes in flight."""
     flow = "bytes = 256\nmessage = 8\nsignal_every = 32\ncount = 32\n"
     found = run(incast(tmp_path, 2, flow, "[host]\nwrite_jitter_ns = 20000\n"), kind)
@@ -127,6 +128,18 @@ def test_results_count_refusals_and_overruns_as_losses(kind, tmp_path):
     lost, overruns, refused = (
         sum(flow[key] for flow in found["flows"]) for key in ("lost", "overruns", "refused")
     )
-    assert overruns == counters["rx_overruns"] > 0
-    assert 0 < refused <= counters["rx_no_buffer"]
+    assert overruns == counters["rx_overruns"] and refused <= counters["rx_no_buffer"]
     assert lost == overruns + refused
+    return overruns, refused
+
+
+def test_results_count_refusals_as_losses(kind, tmp_path):
+    _, refused = losses_with_late_memory(tmp_path, kind)
+    assert refused > 0
+
+
+def test_results_count_overruns_as_losses(monkeypatch, tmp_path):
+    """No scenario can slow a port, so this model's responder pauses for memory much sooner."""
+    monkeypatch.setattr(dma, "STORES_AHEAD", 32)
+    overruns, _ = losses_with_late_memory(tmp_path, "model")
+    assert overruns > 0

@@ -26,10 +26,10 @@ FRAME_QUEUE = 512
 """Requests that can wait to be served, and as much feedback. A further frame is an overrun."""
 STORED_FRAMES = 480
 """With so many frames in the receive buffer, it takes no more."""
-STORES_AHEAD = 32
-"""With so many writes waiting for the bus, no request is served."""
 UNANSWERED_STORES = 512
-"""Nor is one with so many payload writes, or so many flags, waiting for memory's response."""
+"""With so many payload writes, or flags, waiting for memory's response, the next one waits."""
+STORES_AHEAD = 560
+"""With so many writes that have yet to leave, no request is served."""
 UNMERGED_REPLIES = 512
 """Nor is one with so many NACKs and replies to probes waiting for a port."""
 
