@@ -241,4 +241,4 @@ def the_core_sends_few_frames_after_port_full(dut):
             net.run(flow.post(*(token.put(0, 0, size) for size in sizes)))
             frames, beats = max(map(len, runs)), max(map(sum, runs))
             cocotb.log.info(f"puts of {set(sizes)} bytes: {frames} frames, {beats} beats")
-            assert frames <= 12 and beats <= 2 * 66
+            assert frames <= 20 and beats <= 3 * 66

@@ -21,6 +21,8 @@ _LEAST_HEADERS = wire.ICRC_BYTES + sum(
     for header in (wire.ETHERNET, wire.IPV4, wire.UDP, wire.BTH, wire.METH, wire.TSETH, wire.RETH)
 )
 """Bytes of a write's frame besides its payload, in the shortest envelope."""
+_LEAST_CYCLES = 2
+"""The framer takes as long for a frame of one beat."""
 _LOAD_BITS = 9
 _LOAD_UNIT = 6
 """A port's load counts units of 1 << 6 bytes."""
@@ -65,14 +67,15 @@ class PortChoice(wiring.Component):
         return m
 
     def _pace(self, m: Module, takes_port: Value) -> Value:
-        """Frames drain at a beat a cycle. Each gets its port as late as that allows.
+        """The framer sends a beat a cycle. Each frame gets its port as late as that allows.
 
-        The beats of a frame are never overstated by a whole one, which would idle the framer.
+        A write's cycles are never overstated, which would idle the framer.
         """
         lanes, size = self._config.beat_bytes, self.i.p.size
-        beats = Mux(size.any(), (size + (_LEAST_HEADERS + lanes - 1))[log2(lanes) :], 0)
+        beats = (size + (_LEAST_HEADERS + lanes - 1))[log2(lanes) :]
+        cycles = Mux(size.any() & (beats > _LEAST_CYCLES), beats, _LEAST_CYCLES)
         backlog = Signal(9)
-        added = Mux(delayed(m, "took_port", takes_port), delayed(m, "beats", beats), 0)
+        added = Mux(delayed(m, "took_port", takes_port), delayed(m, "cycles", cycles), 0)
         m.d.sync += backlog.eq(backlog - backlog.any() + added)
         return backlog < _LEAD_BEATS
 
