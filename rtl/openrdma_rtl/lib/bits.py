@@ -127,6 +127,13 @@ def delayed(m: Module, name: str, value: Expr, cycles: int = 1) -> Expr:
     return value
 
 
+def staged(m: Module, name: str, value: Expr) -> Expr:
+    """A cycle later, in a register without reset: for data that some other signal says is valid."""
+    register = Signal.like(value, name=name, reset_less=True)
+    m.d.sync += register.eq(value)
+    return register
+
+
 def low_mask(n: Expr, width: int) -> Expr:
     """A mask of the n lowest bits."""
     return ~(C((1 << width) - 1, width) << n)[:width]

@@ -15,12 +15,24 @@ class Pipeline:
 
     A stage moves when the next is empty, so a stall goes back one stage a cycle and no logic, at
     one item every 2 cycles. An `elastic` one also moves when the next does, at an item a cycle; so
-    does one whose input cannot be stalled.
+    does one whose input cannot be stalled. If that is also `free_running`, its registers load in
+    every cycle, which spares a late `valid` their enables.
 
     In waveforms, `x_2` is `x` in stage 2. Call `finish` last, outside any `m.If`.
     """
 
-    def __init__(self, m: Module, i: Stream, name: str = "", *, elastic: bool = False) -> None:
+    def __init__(
+        self,
+        m: Module,
+        i: Stream,
+        name: str = "",
+        *,
+        elastic: bool = False,
+        free_running: bool = False,
+    ) -> None:
+        if free_running and stallable(i):
+            raise ValueError("a pipeline whose input can be stalled cannot be free-running")
+        self._free_running = free_running
         self._elastic = elastic or not stallable(i)
         self._stalls = stallable(i)
         self._m = m
@@ -98,7 +110,8 @@ class Pipeline:
         ready = Signal(name=f"{self._prefix}ready_{stage}")
         room = ready | ~valid if self._elastic else ~valid
         self._wires.append(self.ready.eq(room if hold is None else room & ~hold))
-        self._m.d.sync += valid.eq(self.moves & keep | valid & ~ready)
+        leaves = self.valid if self._free_running else self.moves
+        self._m.d.sync += valid.eq(leaves & keep | valid & ~ready)
         self._valid.append(valid)
         self._ready.append(ready)
         self._loads.append([])
@@ -164,7 +177,8 @@ class Pipeline:
         if o is not None:
             m.d.comb += o.valid.eq(self.valid)
         for stage, loads in enumerate(self._loads):
-            m.d.comb += self._moves_from(stage).eq(self._valid[stage] & self._ready[stage])
+            moves = self._valid[stage] & self._ready[stage]
+            m.d.comb += self._moves_from(stage).eq(1 if self._free_running else moves)
             with m.If(self._moves[stage]):
                 m.d.sync += loads
         self._loads = []

@@ -145,7 +145,8 @@ class Bench:
     async def _clear_tables(self) -> None:
         sizes = table_sizes(self.config)
         self.set(tables_clearing=1, tables_select=(1 << len(tables.TABLES)) - 1)
-        for index in range(max(sizes.values())):
+        # A table that its block also writes takes each index a cycle late, so go on past the end.
+        for index in range(max(sizes.values()) + 1):
             self.set(tables_index=index)
             await self.wait()
         self.set(tables_select=0)

@@ -119,6 +119,8 @@ class Sink(Stream):
         super().__init__(dut, pins, name, pause)
         self.beats: deque[Beat] = deque()
         """Those that the test has not taken yet."""
+        self.stalled = False
+        """While a test sets it, nothing is taken."""
 
     def edge(self, cycle: int) -> None:
         super().edge(cycle)
@@ -126,4 +128,4 @@ class Sink(Stream):
             fields = {name: int(signal.value) for name, signal in self._payload.items()}
             self.beats.append(Beat(self.name, len(self.cycles) - 1, cycle, fields))
         if self._ready is not None:
-            self._ready.value = not self._pause()
+            self._ready.value = not (self.stalled or self._pause())
