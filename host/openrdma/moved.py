@@ -16,6 +16,9 @@ _DRIVER_FILES = """
 MOVED = {
     **{f"openrdma.{name}": f"openrdma.driver.{name}" for name in _DRIVER_FILES.split()},
     "openrdma_rtl.export": "openrdma_flow.export",
+    "openrdma_rtl.receive.reorder.acknowledge": "openrdma_rtl.receive.reorder.replies",
+    "openrdma_rtl.receive.reorder.advance": "openrdma_rtl.receive.reorder.actions",
+    "openrdma_rtl.receive.reorder.turn": "openrdma_rtl.receive.reorder.payloads",
     "openrdma_rtl.report.send_log": "openrdma_rtl.transmit.send_log",
     "openrdma_rtl.tidy": "openrdma_flow.tidy",
     "openrdma_sim.bench": "openrdma_sim.signoff.bench",

@@ -64,7 +64,7 @@ BLOCKS: dict[str, Callable[[NicConfig], wiring.Component]] = {
     "events": lambda config: EventRing(sources=3),
     "publisher": Publisher,
     "faults": lambda config: Faults(config, sources=6),
-    "fence": lambda config: Fence(sections=12),
+    "fence": lambda config: Fence(sections=16),
     "registers": Registers,
     "table_writer": TableWriter,
 }

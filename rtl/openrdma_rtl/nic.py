@@ -166,7 +166,8 @@ def _receive(m: Module, b: SimpleNamespace) -> list[Expr]:
     link(m, queue(m, "requests", b.classifier.requests, REQUESTS), b.protection.i)
     link(m, b.protection.o, b.reorder.i)
     link(m, b.reorder.answers, b.sacks.i)
-    link(m, queue(m, "replies", b.sacks.o, BACKLOG), b.launch.replies)
+    m.d.comb += b.sacks.penalty.eq(b.rx_buffer.penalty)
+    link(m, b.sacks.o, b.launch.replies)
 
     actions = b.reorder.actions
     if hasattr(b, "pool"):
@@ -186,7 +187,7 @@ def _receive(m: Module, b: SimpleNamespace) -> list[Expr]:
     link(m, b.commit.acks, b.launch.acks)
     return [
         ((0, fired(b.classifier.requests)), b.reorder.done),
-        (_entry(actions), fired(actions)),
+        *(((it.waiting, it.enters), it.leaves) for it in b.reorder.sections),
         *queued,
         (_entry(b.placement.i), b.commit.done),
         (_entry(b.reorder.answers), fired(b.launch.replies)),

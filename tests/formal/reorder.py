@@ -1,173 +1,176 @@
-"""Proof that the reorder window accepts each PSN once, all the way round the circle."""
+"""Proofs that the reorder window accepts each PSN once, all the way round the circle, and that
+it places only what it accepts.
+"""
 
-from amaranth import Mux, Signal, Value
+from itertools import pairwise
 
-from openrdma.abi.tables import MPR_PACKETS, WINDOW_WORD
-from openrdma.abi.wire import Syndrome
+from amaranth import Cat, Mux, Signal
+
+from openrdma.abi.tables import MPR_PACKETS
 from openrdma_rtl.layouts import ActionKind, ArrivalKind
-from openrdma_rtl.lib.bits import log2, struct
-from openrdma_rtl.receive.reorder import ReorderWindow
+from openrdma_rtl.lib.bits import any_of, delayed, minus
+from openrdma_rtl.receive.reorder.accept import Accept
+from openrdma_rtl.receive.reorder.payloads import BIT, NEAR
+from openrdma_rtl.receive.reorder.window import Window
 
 from .harness import implies
 from .proof import TINY, Edit, Fault, Proof
-from .views import StateOf
 
-_BIT = log2(WINDOW_WORD)
 _QUARTER = 1 << 22
-_NOTE = struct(watched=1, refusable=1)
-"""Rides in `release`, which the first action of each arrival repeats."""
+_STAGES = 4
+
+
+def _current(h, inside, table, index):
+    """An entry of a table, with the write that is still in its register."""
+    stored = inside.entry(table, index)
+    coming = inside(f"{table}_write_valid") & (inside(f"{table}_write_index") == index)
+    entry = Mux(coming, inside(f"{table}_write_entry"), stored)
+    return stored.shape()(h.named(f"current_{table}", entry))
 
 
 def reorder(h):
     """Two QPs with windows of 128 PSNs. `psn` is any one PSN of the first."""
-    block = ReorderWindow(TINY)
-    inside, psn = h.add("reorder", block), h.fixed("psn", 24)
-    state = StateOf(h, inside, "cack")
-    _surroundings(h, block, inside, psn)
+    block = Window(TINY)
+    inside, psn = h.add("window", block), h.fixed("psn", 24)
+    state = _current(h, inside, "states", 0)
+    _surroundings(h, block, inside, state)
 
-    action, new = block.actions.p, h.fresh(block.actions)
-    note, kind = _NOTE(action.release[:2]), action.then.kind
-    first = new & action.releases
-    accepts = first & ~action.then.raw & ((kind == ActionKind.WRITE) | (kind == ActionKind.PARK))
-    watched = first & note.watched
+    verdict, ours = block.o.p, block.o.valid & (block.o.p.qp == 0)
+    watched = ours & verdict.first & (verdict.psn == psn)
+    accepts = h.named("accepts", watched & verdict.new & inside("op_3").sound)
 
     # A PSN comes round again, so it is forgotten while cack is on the far side of the circle.
     before = Signal(name="accepted_before", reset_less=True)
-    ahead = (psn + ~state.current.cack)[:24]
+    ahead = h.named("ahead", (psn - state.expected.as_value())[:24])
     behind, far = ahead[-1], ahead[-2:].xor()
-    accepted = h.named("accepted", before | accepts & note.watched)
+    accepted = h.named("accepted", before | accepts)
     h.given(before == behind)
     h.m.d.sync += before.eq(Mux(far, behind, accepted))
 
-    h.promise("each_psn_once", ~(accepts & note.watched & before))
-    h.promise("refused_is_not_placed", ~(accepts & note.refusable))
-    ack = new & (kind == ActionKind.ACK) & (action.then.syndrome == Syndrome.ACK)
-    covered = ack & (action.then.qp == 0) & ((action.then.psn - psn)[:24] < _QUARTER // 2)
-    h.promise("ack_covers_only_accepted", implies(covered, accepted))
-    in_window = (psn + ~action.then.psn)[:24] < MPR_PACKETS
-    h.promise(
-        "no_false_duplicate", implies(watched & in_window & block.counts.rx_duplicates, before)
-    )
-    h.promise("window_is_whole", ~(watched & in_window & block.counts.rx_out_of_window))
+    h.promise("each_psn_once", ~(accepts & before))
+    covered = ours & ((verdict.expected.as_value() + ~psn)[:24] < _QUARTER // 2)
+    h.promise("cack_covers_only_accepted", implies(covered, accepted))
+    stops_here = ours & ~verdict.more & (verdict.expected == psn)
+    h.promise("cack_stops_only_at_a_hole", implies(stops_here, ~accepted))
+    in_window = watched & (ahead < MPR_PACKETS)
+    h.promise("no_false_duplicate", implies(in_window & verdict.duplicate, before))
+    h.promise("window_is_whole", implies(in_window, verdict.new | verdict.duplicate))
 
-    h.cover("duplicate_in_window", watched & in_window & block.counts.rx_duplicates)
-    early = Signal(name="accepted_before_wrap")
-    with h.m.If(accepts & note.watched & (action.then.psn == 0xFFFFFE)):
-        h.m.d.sync += early.eq(1)
-    h.cover("hole_filled_across_wrap", covered & early & (psn == 0))
-    _lemmas(h, inside, state, psn, accepted)
+    h.cover("duplicate_in_window", in_window & verdict.duplicate)
+    h.cover("hole_filled_across_wrap", covered & ~verdict.first & (psn == 0))
+    _window_lemmas(h, inside, state, psn, ahead, before)
 
 
-def _note(arrival, psn):
-    watched = (arrival.qp == 0) & (arrival.psn == psn) & (arrival.kind == ArrivalKind.WRITE)
-    noted = arrival.release[:2] == (watched | (arrival.invalid | arrival.denied) << 1)
-    return noted & (Value.cast(arrival.kind) <= ArrivalKind.RAW.value)
+def _surroundings(h, block, inside, state):
+    """Any candidates, any reads for SACKs, and room at any time."""
+    candidate = h.source("candidate", block.i).p
+    window = candidate.window
+    h.assume(implies(1, candidate.qp < 2, window.base == 2 * candidate.qp, window.bits == 1))
+    h.assume(candidate.mpr_dest == 1)
+    h.source("read", block.reads)
+    h.m.d.comb += block.room.eq(h.free("room"))
+    for row in range(2):
+        h.given(inside.entry("window", row).as_value() == 0)
+    h.given(state.top == state.expected[BIT:NEAR])
 
 
-def _sliced(attributes, qp):
-    return implies(
-        1, attributes.window_base == 2 * qp, attributes.window_bits == 1, attributes.mpr_dest == 1
-    )
+def _window_lemmas(h, inside, state, psn, ahead, before):
+    ops = [inside(f"op_{n}") for n in range(_STAGES)]
+    valid = [inside("issued__valid"), *(inside(f"valid_{n}") for n in range(1, _STAGES))]
+    live = [v & ~op.reads for v, op in zip(valid, ops, strict=True)]
+    serving, expected = inside("serving"), state.expected.as_value()
+    h.lemma("software_is_quiet", ~inside("window_host_waiting") & ~inside("states_host_waiting"))
+    h.lemma("even_distance", ~any_of([a & b for a, b in pairwise([*live, live[0]])]))
 
+    in_loop = (inside("tickets") - serving)[:2]
+    h.lemma("tickets_count_the_loop", in_loop == sum(live))
+    for n, op in enumerate(ops):
+        sliced = op.qp < 2, op.base == 2 * op.qp, op.mask == 1, op.mpr_dest == 1
+        waits = (op.ticket - serving)[:2]
+        alone = ~live[n - 2] | (ops[n - 2].ticket != op.ticket)
+        h.lemma(f"op_{n}_is_sane", implies(live[n], *sliced, waits < in_loop, alone))
+        goes_on = waits == 0, op.sound, op.psn[:BIT] == 0
+        h.lemma(f"op_{n}_goes_on_first", implies(live[n] & op.continues, *goes_on))
+    for n in 2, 3:
+        word = _current(h, inside, "window", ops[n].psn[BIT])
+        entries = {"word": word, "state": state}
+        fresh = (inside(f"{it}_{n}").as_value() == entries[it].as_value() for it in entries)
+        h.lemma(f"stage_{n}_is_fresh", implies(live[n] & (ops[n].qp == 0), *fresh))
 
-def _surroundings(h, block, inside, psn):
-    """Any arrivals, stalls, errors and settings; any attributes but the windows' slices."""
-    arrival = h.source("arrival", block.i).p
-    h.assume((arrival.qp < 2) & _note(arrival, psn))
-    for name in ("actions", "answers", "faults"):
-        h.sink(name, getattr(block, name))
-    for name, port in (("settings", block.settings), ("error", block.errors.entry)):
-        h.m.d.comb += port.eq(h.free(name, port.shape()))
-    h.m.d.comb += block.errors.valid.eq(h.free("error_valid"))
-    for qp in range(2):
-        h.assume(_sliced(inside.entry("qp_table", qp), qp))
-        h.given(inside.entry("window", qp).as_value() == 0)
-
-
-def _lemmas(h, inside, state, psn, accepted):
-    at, packet, facts, word = inside.at, inside("packet"), inside("facts"), inside("word")
-    counts, held = inside("run_counts"), inside("_held")
-    in_ram = inside.entry("window", held)
-    h.lemma(
-        "acceptable_is_sound",
-        implies(
-            at("DECIDE") & facts.acceptable,
-            ~packet.release[1],
-            packet.kind == ArrivalKind.WRITE.value,
-        ),
-    )
-    h.lemma("state_exists", at(*inside.states))
-    h.lemma("window_not_cleared", ~inside("window_waiting"))
-    h.lemma(
-        "turn_is_loaded",
-        implies(
-            state.busy,
-            state.qp < 2,
-            packet.qp == state.qp,
-            _note(packet, psn),
-            _sliced(inside("attributes"), state.qp),
-            held[1:] == state.qp,
-        ),
-    )
-
-    # The first PSN whose bit has not been cleared. In ADVANCE, cack has yet to catch up.
-    run = Mux(state.working & at("ADVANCE"), sum(counts[f"arrived{n}"] for n in range(4)), 0)
-    front = h.named("front", (state.current.cack + 1 + run)[:24])
-    ahead = h.named("ahead_of_front", (psn - front)[:24])
-    own = inside.entry("window", psn[_BIT])
-    bit = (own.last | own.other).bit_select(psn[:_BIT], 1)
-    h.lemma("bit_means_accepted", implies(ahead < MPR_PACKETS, bit == accepted))
+    word = _current(h, inside, "window", psn[BIT])
+    bit = (word.last | word.other).bit_select(psn[:BIT], 1)
+    h.lemma("bit_means_accepted", implies(ahead < MPR_PACKETS, bit == before))
     beyond = (ahead >= MPR_PACKETS) & (ahead < 3 * _QUARTER // 2)
-    h.lemma("none_beyond_window", implies(beyond, ~accepted))
-    h.lemma("all_behind_front", implies(ahead >= 5 * _QUARTER // 2, accepted))
+    h.lemma("none_beyond_window", implies(beyond, ~before))
+    h.lemma("all_behind_cack", implies(ahead >= 5 * _QUARTER // 2, before))
+    top = minus(state.top, expected[BIT:NEAR])
+    h.lemma("top_is_near", (top >= -1) & (top <= 2))
+    below_top = minus(state.top, psn[BIT:NEAR]) >= 0
+    h.lemma("none_above_top", implies((ahead < MPR_PACKETS) & before, below_top))
+    resumes = [op.continues & (op.qp == 0) & (op.psn == psn) for op in ops]
+    going_on = (Cat(live) & Cat(resumes)).any()
+    h.lemma("run_is_taken_up", implies((ahead == 0) & before, going_on))
 
-    def when(name, states, *holds):
-        h.lemma(name, implies(state.working & at(*states), *holds))
 
-    arrived, offset = word.last | word.other, (packet.psn - front)[:24]
-    when("arrival_word", ["CLASSIFY", "DECIDE"], held[0] == packet.psn[_BIT])
-    when("word_is_fresh", ["DECIDE", "FIND_RUN", "TAKE_RUN"], word == in_ram)
-    when(
-        "facts_are_true",
-        ["DECIDE"],
-        facts.in_window == (offset < MPR_PACKETS),
-        implies(facts.acceptable, facts.in_window),
-        facts.next == (offset == 0),
-        facts.bit == 1 << packet.psn[:_BIT],
-        facts.seen == arrived.bit_select(packet.psn[:_BIT], 1),
-    )
-    advancing = ["FETCH_WORD", "KEEP_WORD", "FIND_RUN", "TAKE_RUN", "ADVANCE"]
-    when("run_is_bounded", ["ADVANCE"], run <= WINDOW_WORD)
-    when("word_before_front", ["FETCH_WORD"], held[0] != front[_BIT])
-    when("advance_is_kept", advancing, state.dirty)
-    when("front_word", advancing[1:4], held[0] == front[_BIT])
-    when("front_starts_word", advancing[:3], front[:_BIT] == 0)
-    when(
-        "run_starts_at_front",
-        ["TAKE_RUN"],
-        inside("run") == arrived & ~(arrived + (1 << front[:_BIT])),
-    )
-    when(
-        "run_ends_word",
-        ["ADVANCE"],
-        implies(inside("runs_on"), front[:_BIT] == 0, held[0] != front[_BIT]),
-    )
+def refusals(h):
+    """Any verdicts, with any arrivals."""
+    block = Accept(TINY)
+    inside, m = h.add("accept", block), h.m
+    verdict, admitted = h.source("verdict", block.i), h.free("admitted", block.arrivals.p.shape())
+    m.d.comb += [block.arrivals.p.eq(admitted), block.time.eq(h.free("time", 32))]
+    m.d.comb += block.settings.sack_bytes.eq(h.free("sack_bytes", 16))
+    arrival = admitted.arrival
+    h.assume(~(verdict.valid & h.past(verdict.valid)))
+    h.assume((arrival.qp == verdict.p.qp) & (arrival.qp < TINY.qps))
+    h.assume(~(verdict.p.new & verdict.p.duplicate))
+
+    def earlier(name, value):
+        return delayed(m, name, value, 3)
+
+    write = (arrival.kind == ArrivalKind.WRITE) & (admitted.qp.cause == 0)
+    allowed = earlier("allowed", write & verdict.p.new & ~arrival.invalid & ~arrival.denied)
+    duplicate = earlier("duplicate", write & verdict.p.duplicate)
+    expected = earlier("expected", verdict.p.expected.as_value())
+
+    decided, decision = block.decisions.valid, block.decisions.p
+    acts = (decision.kind != ActionKind.NONE) | ~decision.single
+    places = h.named("places", decided & ~decision.raw & acts | block.jobs.valid)
+    acks = decided & decision.ack
+    h.promise("refused_is_not_placed", implies(places, allowed))
+    names_cack = decision.psn + 1 == expected
+    h.promise("ack_names_cack", implies(acks, allowed | duplicate, names_cack))
+
+    ours, refused = decision.qp == 0, Signal(name="refused_before")
+    m.d.sync += refused.eq(refused | decided & ours & decision.refuses)
+    h.promise("nothing_follows_a_refusal", ~(refused & ours & (places | acks)))
+    h.cover("request_after_a_refusal", refused & ours & decided & allowed)
+
+    h.lemma("software_is_quiet", ~inside("states_host_waiting"))
+    h.lemma("refusal_is_kept", implies(refused, _current(h, inside, "states", 0).refused))
+
+
+def _fault(file, old, new, breaks):
+    return Fault(Edit(f"receive/reorder/{file}.py", old, new), breaks)
 
 
 PROOFS = (
     Proof(
         reorder,
         faults=(
-            Fault(
-                Edit("receive/reorder/accept.py", "ahead[7:13] < turn", "ahead[7:13] <= turn"),
-                "ack_covers_only_accepted",
-            ),
-            Fault(
-                Edit("lib/table.py", "Mux(same, self.now, ram.read(next_qp))", "ram.read(next_qp)"),
-                "each_psn_once",
-            ),
+            _fault("window", "~ahead[-1] & p.below_end", "~ahead[-1]", "cack_covers_only_accepted"),
+            _fault("window", "p.row, bypass=True", "p.row", "each_psn_once"),
+            _fault("window", "& (op.ticket == serving) ", "", "cack_stops_only_at_a_hole"),
         ),
-        depth=18,
-        induction=2,
+        depth=14,
+        induction=4,
+    ),
+    Proof(
+        refusals,
+        faults=(
+            _fault("accept", "~invalid & ~arrival.denied)", "~invalid)", "refused_is_not_placed"),
+            _fault("accept", "_before | state.refused", "_before", "nothing_follows_a_refusal"),
+        ),
+        depth=9,
+        induction=5,
     ),
 )

@@ -1,25 +1,30 @@
 """The producer's side of a ring in host memory."""
 
-from amaranth import Module, Signal
+from amaranth import Module, Signal, Value
 
-from .bits import Expr, delayed, low_mask
+from .bits import delayed, low_mask
+
+_SLOT_BITS = 16
 
 
 class RingProducer:
     """A ring of 2^`size_bits` entries, or none at 0. A pulse on `take` fills entry `slot`.
 
-    `room` is right again 2 cycles after that pulse.
+    That entry's `sequence` number is one more than the entries before it. `room` is right again
+    2 cycles after the pulse.
     """
 
-    def __init__(self, m: Module, name: str, size_bits: Expr, consumed: Expr) -> None:
+    def __init__(self, m: Module, name: str, size_bits: Value, consumed: Value) -> None:
         self.take = Signal(name=f"{name}_take")
         produced = Signal(32, name=f"{name}_produced")
         self.sequence = produced + 1
-        mask = delayed(m, f"{name}_mask", low_mask(size_bits, 17))
+        mask = delayed(m, f"{name}_mask", low_mask(size_bits, _SLOT_BITS + 1))
+        # A ring that is off stays empty, so that software may start it at any count.
         with m.If(size_bits == 0):
             m.d.sync += produced.eq(consumed)
         with m.Elif(self.take):
             m.d.sync += produced.eq(self.sequence)
-        used = (produced - consumed)[:17]
+        # A full ring has 2^size_bits entries in use, which is the first count outside the mask.
+        used = (produced - consumed)[: len(mask)]
         self.room = delayed(m, f"{name}_room", mask[0] & ((used & ~mask) == 0))
-        self.slot = produced[:16] & mask[:16]
+        self.slot = (produced & mask)[:_SLOT_BITS]

@@ -1,6 +1,6 @@
 """Turns the reorder window's answers into SACK and NACK headers."""
 
-from amaranth import Cat, Module, Mux
+from amaranth import Cat, Module, Mux, Value
 from amaranth.lib import stream, wiring
 from amaranth.lib.wiring import In, Out
 
@@ -9,7 +9,7 @@ from openrdma.abi.tables import WINDOW_WORD
 from openrdma.abi.wire import Mark, NackReason, Opcode
 
 from ..layouts import QP, Reply
-from ..lib.bits import assign, log2, low_mask, on_wire, struct
+from ..lib.bits import Expr, log2, low_mask, make, on_wire, struct
 from ..lib.pipeline import Pipeline
 
 ANSWER = struct(
@@ -31,66 +31,96 @@ ANSWER = struct(
     ooo_count=13,
     rx_bytes=32,
     mpr=6,
+    no_buffer=1,
+    flow_control=1,
 )
-"""The trigger, and the responder's state. The two words of the window hold `base` and onwards."""
+"""The trigger, and the responder's state. The two words of the window hold `base` and onwards.
+
+A NACK is for a trim, or with `no_buffer` for a write that found no room."""
 
 _NSCC_NACK = 2
+_NACK_BYTES = wire.UDP.size + wire.BTH.size + wire.NETH.size + wire.ICRC_BYTES
 
 
 class SackBuilder(wiring.Component):
-    """Throughput: one every 2 cycles. Latency: 4 cycles."""
+    """`penalty` asks senders to slow down. Only a QP with `flow_control` sends it.
+
+    Throughput: one every 2 cycles. Latency: 5 cycles.
+    """
 
     def __init__(self) -> None:
-        super().__init__({"i": In(stream.Signature(ANSWER)), "o": Out(stream.Signature(Reply))})
+        super().__init__(
+            {
+                "i": In(stream.Signature(ANSWER)),
+                "penalty": In(7),
+                "o": Out(stream.Signature(Reply)),
+            }
+        )
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
         p = Pipeline(m, self.i)
-        p.answer = self.i.p
-        answer = p.answer
+        p.answer = answer = self.i.p
+        # The bitmap is the low word from `base` up, and then the high word's bits below that place.
+        # So each bit comes from one of the two, and a rotation puts `base` at bit 0.
         p.shift = answer.base[: log2(WINDOW_WORD)]
-        earlier = low_mask(p.shift, WINDOW_WORD)
-        p.bitmap = answer.low_word & ~earlier | answer.high_word & earlier
+        below_base = low_mask(p.shift, WINDOW_WORD)
+        p.bitmap = answer.low_word & ~below_base | answer.high_word & below_base
         p.sack_offset = (answer.base - answer.cack)[: len(answer.base)]
         p.trigger = Mux(answer.probe, answer.probe_id, answer.psn - answer.cack)[:16]
+        # MRC 7.5.2.3: in units of 256 bytes, rounded up.
         p.rcvd_bytes = answer.rx_bytes[8:] + answer.rx_bytes[:8].any()
         p.step()
         p.rotate("bitmap", "shift", 1)
 
         answer = p.answer
-        sack = Cat(
-            on_wire(
-                wire.SETH,
-                m=Mux(answer.ce, Mark.SKIP_ONCE, Mark.NONE),
-                pr=answer.probe,
-                ack_psn_offset=p.trigger,
-                entropy=answer.entropy,
-                cack_psn=answer.cack,
-                mpr=answer.mpr,
-                sack_offset=p.sack_offset,
-                sack_bitmap=p.bitmap | (p.sack_offset == 0),
-            ),
-            on_wire(
-                wire.CC_STATE,
-                tx_timestamp=answer.timestamp,
-                ooo_count=answer.ooo_count,
-                rcvd_bytes=p.rcvd_bytes,
-            ),
-        )
-        nack = on_wire(
-            wire.NETH,
-            nack_reason=Mux(answer.last_hop, NackReason.TRIMMED_LASTHOP, NackReason.TRIMMED),
-            entropy=answer.entropy,
-            nack_psn=answer.psn,
-            cc_type=_NSCC_NACK,
-            tx_timestamp=answer.timestamp,
-        )
-        m.d.comb += assign(
-            self.o.p,
+        p.reply = make(
+            m,
+            "reply",
+            Reply,
             answer,
             opcode=Mux(answer.nack, Opcode.NACK, Opcode.SACK),
             psn=Mux(answer.nack, answer.psn, answer.cack),
-            body=Mux(answer.nack, nack, sack),
+            body=Mux(answer.nack, _nack(answer), self._sack(p)),
+            # Only a trim's NACK repeats its trigger's length (MRC 7.5.3).
+            udp_length=Mux(answer.no_buffer, _NACK_BYTES, answer.udp_length),
         )
+        p.step()
+        m.d.comb += self.o.p.eq(p.reply)
         p.finish(self.o)
         return m
+
+    def _sack(self, p: Pipeline) -> Value:
+        answer = p.answer
+        seth = on_wire(
+            wire.SETH,
+            m=Mux(answer.ce, Mark.SKIP_ONCE, Mark.NONE),
+            pr=answer.probe,
+            ack_psn_offset=p.trigger,
+            entropy=answer.entropy,
+            cack_psn=answer.cack,
+            mpr=answer.mpr,
+            sack_offset=p.sack_offset,
+            # At an offset of 0, bit 0 is cack itself.
+            sack_bitmap=p.bitmap | (p.sack_offset == 0),
+        )
+        cc_state = on_wire(
+            wire.CC_STATE,
+            tx_timestamp=answer.timestamp,
+            ooo_count=answer.ooo_count,
+            rcv_cwnd_pen=Mux(answer.flow_control, self.penalty, 0),
+            rcvd_bytes=p.rcvd_bytes,
+        )
+        return Cat(seth, cc_state)
+
+
+def _nack(answer: Expr) -> Value:
+    trimmed = Mux(answer.last_hop, NackReason.TRIMMED_LASTHOP, NackReason.TRIMMED)
+    return on_wire(
+        wire.NETH,
+        nack_reason=Mux(answer.no_buffer, NackReason.NO_PKT_BUFFER, trimmed),
+        entropy=answer.entropy,
+        nack_psn=answer.psn,
+        cc_type=_NSCC_NACK,
+        tx_timestamp=answer.timestamp,
+    )

@@ -163,14 +163,14 @@ class Responder:
         window.record(psn, packet.udp.length + NOMINAL_OVERHEAD)
         for in_order in range(cack + 1, window.cack + 1):
             self._release(self._held.pop(in_order), response)
-        if response.cause:
-            self.msn = msn
-            response.work.append(Ack(window.cack, msn, nak_syndrome(response.cause)))
-            return response
         urgent, threshold = bool(bth.rtx) or packet.ce, self.settings.sack_bytes
         if window.draws_sack(psn, len(packet.payload), bool(bth.ar), urgent, threshold):
             response.trigger = self._trigger(packet, psn)
-        if self.rqmsn != rqmsn or (response.trigger and window.cack != self._acked):
+        if response.cause:
+            # A SACK reports arrival only, so a packet may have both.
+            self.msn = msn
+            response.work.append(Ack(window.cack, msn, nak_syndrome(response.cause)))
+        elif self.rqmsn != rqmsn or (response.trigger and window.cack != self._acked):
             response.work.append(self._ack())
         return response
 
@@ -179,12 +179,13 @@ class Responder:
         response.work += held.payload
         if held.immediate is None:
             return
-        if immediate := self._stash.pop(self.rqmsn & MASK_16, None):
-            self.rqmsn += 1
-            response.work.append(immediate)
-        else:
+        immediate = self._stash.pop(self.rqmsn & MASK_16, None)
+        self.rqmsn += 1
+        if immediate is None:
             # The peer skipped or repeated an RQMSN.
             response.cause = Cause.INVALID_REQUEST
+        elif not response.cause:
+            response.work.append(immediate)
 
     def _ack(self) -> Ack:
         self._acked = self.window.cack

@@ -20,6 +20,7 @@ from ...model.framer import Body
 from ...model.headers import Syndrome
 from ...model.qp import Qp
 from ...model.requester import Event
+from ...model.responder import Response
 from ...model.scoreboard import Scoreboard
 from ...model.tables import Tables
 from ...model.translation import locate
@@ -93,6 +94,8 @@ class Life:
         """Sends whose frame or log record is still to come."""
         self.waiting_tokens = 0
         self.token_refused = False
+        self.lacks_immediate = False
+        """Until its error shows, it may still accept packets. It may place none of them."""
         self.start_cwnd = qp.requester.cwnd
         self.changed_at = now()
         self._scoreboards: deque[tuple[int, Scoreboard]] = deque()
@@ -146,6 +149,16 @@ class Life:
         self.possible.add(cause)
         if self.doomed_at is None:
             self.doomed_at = self.now()
+
+    def stop_for(self, response: Response) -> None:
+        """A refusal stops the QP at once. A missing immediate is found some arrivals later."""
+        self.doom(response.cause)
+        if response.counter == "rx_packets":
+            self.lacks_immediate = True
+        else:
+            self.qp.error = self.refusal = response.cause
+            self.sacks.may_cancel()
+            self.probe_replies.may_cancel()
 
     def show(self, field: str, cause: int) -> None:
         """The NIC has named the QP's error."""

@@ -71,6 +71,12 @@ class Sacks:
         if self.due and not (self._moments and self._moments[-1].accepted == window.accepted):
             self._moments.append(copy(window))
 
+    def may_cancel(self) -> None:
+        """A QP that refuses a request need not send the SACKs that still wait for a bitmap."""
+        if any(window.held for window in self._moments):
+            for owed in self.due:
+                owed.optional = True
+
     def take(self, what: str, packet: Packet, could_wait: CouldWait, may_penalize: bool) -> Body:
         """The model's SACK for the choices that this one shows, each of which must be legal."""
         seth, cc = packet.seth, packet.cc_state

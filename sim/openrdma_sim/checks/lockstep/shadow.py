@@ -278,9 +278,10 @@ class Shadow:
         drawn = life.probe_replies if packet.peth else life.sacks
         for sacks in life.sacks, life.probe_replies:
             sacks.note(self.now, responder.window, response.trigger if sacks is drawn else None)
+        if life.lacks_immediate:
+            return
         if response.cause:
-            qp.error = life.refusal = response.cause
-            life.doom(response.cause)
+            life.stop_for(response)
         completions = sum(isinstance(work, Completion) for work in response.work)
         self.completions_pending += completions
         if completions and self.completions_pending > self.node.rings.completions.room:

@@ -10,6 +10,8 @@ from .fst import Beat, Scope
 from .journal import Frame
 from .steps import Stage, Steps
 
+_NOT_TAKEN = ("NONE", "ACK")
+
 
 def follow(steps: Steps, nic: Scope, qp: int, frame: Frame, sent: int) -> None:
     """Adds each arrival of a frame, which the fabric may have duplicated, and what came of it."""
@@ -21,7 +23,7 @@ def follow(steps: Steps, nic: Scope, qp: int, frame: Frame, sent: int) -> None:
             return
         kind = names.of(action, "then.kind")
         steps.add(Stage.ARRIVED, arrival, _verdict(arrival, action, kind), frame.psn, sent)
-        if kind == "NONE":
+        if kind in _NOT_TAKEN:
             continue
         same = "page" if kind == "PARK" else "release"
         write = {f"item.{same}": action[same]}
@@ -37,7 +39,7 @@ def follow(steps: Steps, nic: Scope, qp: int, frame: Frame, sent: int) -> None:
 def _verdict(arrival: Beat, action: Beat, kind: str) -> str:
     if names.of(arrival, "kind") == "TRIMMED":
         return "its headers alone"
-    if kind == "NONE":
+    if kind in _NOT_TAKEN:
         return "refused" if arrival["invalid"] or arrival["denied"] else "a duplicate, or not taken"
     order = "in order" if action["pages"] else f"ahead of PSN {action['then.psn'] + 1 & PSN_MASK}"
     return order + ", into the reorder pool" * (kind == "PARK")
