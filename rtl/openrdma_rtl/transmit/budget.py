@@ -1,4 +1,4 @@
-"""Holds packets back until there is room for them, here and at the responder."""
+"""Holds packets back until there is room for their payload."""
 
 from amaranth import Module, Mux, Signal
 from amaranth.lib import stream, wiring
@@ -6,17 +6,13 @@ from amaranth.lib.wiring import In, Out
 
 from openrdma.abi import registers
 from openrdma.abi.config import NicConfig
-from openrdma.abi.records import PacketKind
 
 from ..layouts import Packet, settings
-from ..lib.bits import Expr, delayed, log2
+from ..lib.bits import delayed, log2
 from ..lib.stream import fired, pulses
 
-# In half cycles of the reorder window. A packet's cost includes its share of the unasked SACKs.
-_PACKET_COST = 7
-_ANSWERED_COST = 12
-_FLAG_COST = 20
-_BURST = 64
+_OVERSHOOT = 2
+"""Packets that may pass on one look at the counts, since `room` follows a packet by 3 cycles."""
 
 
 class FetchBudget(wiring.Component):
@@ -24,11 +20,7 @@ class FetchBudget(wiring.Component):
 
     So read data is never stalled, and no more than FETCH_LIMIT waits ahead of a resend.
 
-    It also keeps small packets to the rate at which a responder takes them. No window can: those of
-    a few hundred QPs add up to far more than a responder's queue, even at their smallest.
-
-    Throughput: after a short burst, a packet every 3.5 cycles, one with AckReq every 6 and a flag
-    every 10. Latency: none.
+    Throughput: a packet every 2 cycles. Latency: 1 cycle.
     """
 
     def __init__(self, config: NicConfig) -> None:
@@ -46,32 +38,25 @@ class FetchBudget(wiring.Component):
         m = Module()
         config = self._config
         capacity = config.fetch_bytes // config.beat_bytes
-        # `room` lags by two cycles, so three more packets may pass after the limit is reached.
-        ceiling = capacity - 3 * (config.mtu // config.beat_bytes + 2)
+        ceiling = capacity - _OVERSHOOT * (config.mtu // config.beat_bytes + 2)
         wanted = self.settings.fetch_limit[log2(config.beat_bytes) :]
         limit = delayed(m, "limit", Mux(wanted < ceiling, wanted, ceiling))
         beats = Signal(range(capacity + 1))
-        packets = Signal(range(config.reads + 4))
-        fits = (beats <= limit) & (packets < config.reads - 2)
-        room = delayed(m, "room", fits & self._pace(m))
-        m.d.comb += [
-            self.o.valid.eq(self.i.valid & room),
-            self.o.p.eq(self.i.p),
-            self.i.ready.eq(self.o.ready & room),
-        ]
-        passed = delayed(m, "passed", fired(self.i))
-        taken = delayed(m, "taken", Mux(fired(self.i), self.i.p.reserved_beats, 0))
-        freed = self.freed
-        m.d.sync += beats.eq(beats + taken - Mux(freed.valid, freed.payload, 0))
-        m.d.sync += packets.eq(packets + passed - freed.valid)
-        return m
+        packets = Signal(range(config.reads + 1))
+        room = delayed(m, "room", (beats <= limit) & (packets <= config.reads - _OVERSHOOT))
 
-    def _pace(self, m: Module) -> Expr:
-        """Whether the responder would have caught up, but for a short burst."""
-        packet = self.i.p
-        flag = packet.kind == PacketKind.SIGNAL
-        cost = Mux(flag, _FLAG_COST, Mux(packet.ar, _ANSWERED_COST, _PACKET_COST))
-        charged = delayed(m, "charged", Mux(fired(self.i), cost, 0))
-        debt = Signal(range(_BURST + 4 * _FLAG_COST))
-        m.d.sync += debt.eq(debt + charged - Mux(debt[1:].any(), 2, 0))
-        return debt < _BURST
+        i, o = self.i, self.o
+        m.d.comb += i.ready.eq(~o.valid & room)
+        m.d.sync += o.valid.eq(fired(i) | o.valid & ~o.ready)
+        packet = Signal(Packet, reset_less=True)
+        m.d.comb += o.p.eq(packet)
+        with m.If(~o.valid):
+            m.d.sync += packet.eq(i.p)
+
+        passed = delayed(m, "passed", fired(i))
+        taken = delayed(m, "taken", Mux(fired(i), i.p.reserved_beats, 0))
+        freed = self.freed
+        returned = delayed(m, "returned", Mux(freed.valid, freed.payload, 0))
+        m.d.sync += beats.eq(beats + taken - returned)
+        m.d.sync += packets.eq(packets + passed - delayed(m, "ended", freed.valid))
+        return m
