@@ -189,14 +189,17 @@ def test_an_oversize_write_stops_its_qp_or_is_dropped(network, size):
 
 @pytest.mark.covers("oversize-frames")
 @pytest.mark.parametrize("padding", [1, 5000, 65536, 200_000])
-def test_bytes_after_the_datagram_are_ignored_or_the_frame_is_dropped_whole(network, padding):
+def test_bytes_after_the_datagram_are_ignored_or_the_write_is_refused(network, padding):
     """The longest is more than the receive buffer holds."""
     fits = padding < 1 << 17
-    target = Target(network(lockstep=fits))
+    target = Target(network())
     write = target.packet("write")
     target.play(encode(write) + b"\xee" * padding, wait_us=40)
     assert target.peer.memory.read(2000, PAYLOAD) == (write.payload if fits else bytes(PAYLOAD))
-    assert counter(target.node, "rx_overruns") == (not fits)
+    assert (
+        counter(target.node, "rx_no_buffer") == len(target.peer.tap.of(Opcode.NACK)) == (not fits)
+    )
+    assert counter(target.node, "rx_overruns") == 0
     target.check_health()
 
 

@@ -18,7 +18,7 @@ SLOW_MEMORY = {"stall": 0.8, "queue": 1 << 20}
 """It takes a fifth of the link's rate. The switch drops nothing."""
 
 
-@pytest.fixture(params=["model"])
+@pytest.fixture(params=["rtl", "model"])
 def kind(request, backend):
     return backend if request.param == "rtl" else "model"
 
@@ -84,6 +84,7 @@ def test_a_qp_without_flow_control_sends_no_penalty_but_still_nacks(network, nic
     assert len(peer.tap.of(Opcode.NACK)) == counter(peer.node, "rx_no_buffer") > 0
 
 
+@pytest.mark.covers("rx_overruns")
 def test_a_flood_of_small_writes_overruns_the_queue_and_each_is_accounted_for(network, nics):
     """The port is as slow as the memory, so the NACKs back up too. Nothing is placed in part."""
     count, size = 2600, 64

@@ -207,18 +207,6 @@ def test_an_immediate_without_room_in_the_completion_ring_stops_the_qp(network):
     assert [completion.immediate for completion in peer.node.driver.poll_cq()] == [0, 1]
 
 
-@pytest.mark.covers("rx_overruns")
-def test_a_full_receive_buffer_drops_whole_frames_and_counts_them(network):
-    """Memory takes a fifth of the link's rate. Lock step cannot tell which frames were dropped."""
-    peer = Peer(network(nodes=1, stall=0.8, lockstep=False), size=60 * 4096)
-    writes = [peer.write(n, 4096 * n, 4096) for n in range(60)]
-    peer.send(*writes, wait_us=80)
-    missing = [w for n, w in enumerate(writes) if peer.memory.read(4096 * n, 4096) != w.payload]
-    assert 0 < len(missing) == counter(peer.node, "rx_overruns")
-    peer.send(*missing, wait_us=50)
-    assert peer.memory.read() == b"".join(write.payload for write in writes)
-
-
 def test_the_order_of_opcodes_is_not_checked(network):
     peer = Peer(network(nodes=1), mtu=256)
     kinds = enumerate([LAST, MIDDLE, FIRST, FIRST, LAST])
