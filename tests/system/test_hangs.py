@@ -1,11 +1,14 @@
 """The rules that prevent known hangs, in each case with the fault that would cause the hang."""
 
+from dataclasses import replace
+
 import pytest
 
 from openrdma.abi import registers, token
 from openrdma.abi.records import EVENT, PACKET, PROGRESS, TICK_NS, AxiId, EventKind
 from openrdma.verbs import Cause, QpAttributes
 from openrdma_sim.model.headers import NackReason, Opcode, Syndrome
+from openrdma_sim.ports import Board
 from openrdma_sim.world.settings import HostSettings
 
 from .flows import PSNS, Flow, Tap, assert_stopped, counter, drop, landings, pause_cpus
@@ -176,6 +179,29 @@ def test_a_dma_error_cancels_queued_and_stashed_flags_and_acks(network):
     peer.send(peer.write(2, offset=100), wait_us=8)
     assert {(p.aeth.syndrome, p.aeth.msn) for p in peer.tap.of(Opcode.ACK)} == {(0x63, 0)}
     assert not any(peer.flags.read()) and not any(peer.memory.read())
+
+
+@pytest.mark.covers("overload")
+def test_acks_that_wait_for_a_slow_port_hold_up_no_flag_but_do_a_fence(network, monkeypatch):
+    """Of 2,000 ACKs, the port sends 150 while the flags come."""
+
+    def slow_transmitter(*arguments, **options):
+        return replace(Board(*arguments, **options), link_gbps=1)
+
+    monkeypatch.setattr("openrdma_sim.cluster.Board", slow_transmitter)
+    peer, count = Peer(network(nodes=1)), 2000
+    flags = [peer.flag(n, rqmsn=n + 1, value=n + 1) for n in range(count)]
+    for first in range(0, count, 100):
+        peer.send(*flags[first : first + 100], wait_us=5)
+    assert peer.flags.word(0) == count
+
+    before = counter(peer.node, "tx_acks")
+    peer.node.driver.control.fence()
+    fenced = counter(peer.node, "tx_acks")
+    peer.send(wait_us=50)
+    acks = peer.tap.of(Opcode.ACK)
+    assert before < fenced == len(acks) < count // 4
+    assert acks[-1].bth.psn == (FIRST_PSN + count - 1) % PSNS
 
 
 @pytest.mark.covers("qp-life")
