@@ -69,13 +69,14 @@ class Rig:
             del action["release"]
             self.ordered.append((action | {"pooled": 0}, None))
 
-    def send_packet(self, qp, ahead, size, start, ack=0, pages=None):
+    def send_packet(self, qp, ahead, size, start, ack=0, pages=None, releases=1):
         pages = int(ahead == 0) if pages is None else pages
         psn = self.next_psn[qp] + ahead
         page, payload = qp * WINDOW + psn % WINDOW, (self.buffer * 2)[start : start + size]
         action = self._action(ActionKind.PARK, qp, ack, size=size, start=start, page=page)
-        self.i.send(action | {"ordered": 1, "releases": 1, "pages": pages})
-        self._release(action)
+        self.i.send(action | {"ordered": 1, "releases": releases, "pages": pages})
+        if releases:
+            self._release(action)
         self.waiting[qp][psn] = action, payload
         self._unpark(qp, action, pages)
         while self.next_psn[qp] in self.waiting[qp]:
@@ -180,10 +181,12 @@ async def a_page_that_an_ended_qp_left_full_is_used_again(dut):
 
 
 @cocotb.test()
-async def the_rx_buffer_is_released_only_once_it_has_been_read(dut):
-    """New frames overwrite the whole packet at once, its last beat to be copied first."""
+@cocotb.parametrize(by_the_park=[1, 0])
+async def the_rx_buffer_is_released_only_once_it_has_been_read(dut, by_the_park):
+    """New frames overwrite the packet at once, starting with the beat that is copied last."""
     rig = await started(dut)
-    rig.send_packet(0, 0, MTU, 2)
+    rig.send_packet(0, 0, MTU, 2, releases=by_the_park)
+    rig.send_other(0, ActionKind.FLAG, ack=0, releases=1 - by_the_park)
     await rig.bench.until(lambda: dut.o_valid.value and dut.o_payload_releases.value, "a release")
     rig.received.send(*({"index": n} for n in range(MTU // rig.lanes + 1)))
     await rig.run()

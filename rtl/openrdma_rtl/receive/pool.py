@@ -24,7 +24,9 @@ _MERGED = 4
 
 
 class _Direct(data.Struct):
-    """A direct QP's action, or only the release of an ordered QP's."""
+    """A direct QP's action, or of an ordered QP's only its release, which no later one may pass
+    before the payload has been copied.
+    """
 
     action: Action
     awaits_copy: 1
@@ -93,7 +95,7 @@ class ReorderPool(wiring.Component):
         i, action, direct = self.i, self.i.p, new_stream(_Direct, "to_direct")
         m.d.comb += [
             i.ready.eq(direct.ready & ordered.ready),
-            direct.valid.eq(fired(i) & (~action.ordered | action.releases)),
+            direct.valid.eq(fired(i) & (~action.ordered | action.releases | parks(action))),
             ordered.valid.eq(fired(i) & action.ordered),
             ordered.p.eq(action),
         ]
@@ -106,7 +108,7 @@ class ReorderPool(wiring.Component):
 
     def _copies_done(self, m: Module, parked: Stream, direct: Stream) -> Value:
         """Whether the oldest PARK in the direct queue has been copied. Both sides keep order."""
-        more = delayed(m, "copy_done", fired(parked) & parks(parked.p) & parked.p.releases)
+        more = delayed(m, "copy_done", fired(parked) & parks(parked.p))
         fewer = named(m, "copy_released", fired(direct) & direct.p.awaits_copy)
         count = Signal(range(2 * BACKLOG), name="copies")
         with m.If(more != fewer):
