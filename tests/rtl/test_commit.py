@@ -131,6 +131,7 @@ class Rig:
             await bench.wait()
             self.done += int(bench.dut.done.value)
             self.queued += int(bench.dut.ack_queued.value)
+            self.acks.stalled &= self.done < lasts
             if len(self.i.cycles) > taken:
                 if self.records[taken].issued:
                     start(self.payload_responses, self.records[taken])
@@ -305,10 +306,9 @@ async def acks_of_different_qps_leave_at_one_a_cycle(dut):
 
 @cocotb.test()
 async def a_blocked_port_holds_up_nothing_and_then_gets_each_qps_latest(dut):
-    bench = await Bench.start(dut)
-    rig = Rig(bench)
+    rig = Rig(await Bench.start(dut))
     await rig.start_qps()
-    rig.acks._pause = lambda: len(rig.i.cycles) < len(rig.records)
+    rig.acks.stalled = True
     for n in range(2000):
         syndrome = Syndrome.ACCESS_ERROR if n > 500 and n % 2 else Syndrome.ACK
         rig.add(ActionKind.ACK, qp=n % QPS, syndrome=syndrome)

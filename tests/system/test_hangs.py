@@ -196,7 +196,9 @@ def test_acks_that_wait_for_a_slow_port_hold_up_no_flag_but_do_a_fence(network, 
     assert peer.flags.word(0) == count
 
     before = counter(peer.node, "tx_acks")
-    peer.node.driver.control.fence()
+    peer.node.device.write_register(registers.FENCE.offset, 1)
+    while peer.node.device.read_register(registers.FENCE.offset):
+        peer.cluster.run_for(1)
     fenced = counter(peer.node, "tx_acks")
     peer.send(wait_us=50)
     acks = peer.tap.of(Opcode.ACK)
