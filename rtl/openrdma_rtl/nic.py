@@ -132,6 +132,7 @@ def _fan_in(m: Module, sinks: Expr, *sources: Expr) -> None:
 
 def _transmit(m: Module, b: SimpleNamespace) -> None:
     link(m, b.doorbell.o, b.queues.i)
+    link(m, b.queues.announce, b.scheduler.announced)
     link(m, b.queues.wake, b.scheduler.posted)
     link(m, b.scheduler.o, b.budget.i)
     link(m, b.budget.o, b.context.i)

@@ -13,11 +13,11 @@ from openrdma_rtl.submit.scheduler import Scheduler
 
 from .harness import implies
 from .proof import TINY, Edit, Fault, Proof
-from .views import StateOf
+from .scheduler import SchedulerView, is_ours
 
 _BITS = 2
 _DEPTH = 1 << _BITS
-_LATENCY = 4
+_LATENCY = 6
 """From the doorbell's token to the queue's RAM."""
 _TOKEN = struct(op=2, name=2)
 """A put's destination or a signal's flag serves as its name."""
@@ -34,7 +34,7 @@ def _queues(h):
         h.assume(context.valid & (context.qp == n) & (context.unit == 1) & ~context.own_flag.any())
         h.assume(context.src_limit[20] & context.dst_limit[20] & context.flag_limit[20])
         h.assume((qp.state == QpState.RTS) & _sliced(qp, n))
-    h.lemma("queues_not_restarted", ~inside("qp_start_waiting"))
+    h.lemma("queues_not_restarted", ~inside("heads_host_waiting"))
     head = inside.entry("heads", 0)
     h.given(head.as_value() == 0)
     return block, inside, head
@@ -59,7 +59,7 @@ def overflow(h):
     block, inside, head = _queues(h)
     h.assume(h.source("ring", block.i).payload.context < 2)
     tail, index = inside.entry("tails", 0).tail, block.tokens.index
-    stores = block.tokens.valid & (h.past(inside("qp_3")) == 0)
+    stores = block.tokens.valid & (h.past(inside("qp_5")) == 0)
     written = _count(h, "written", 16, stores)
     h.given(tail == 0)
     publish(h.m, block.tails, 0, (tail + 1)[:16], h.free("take") & (tail != written))
@@ -69,9 +69,7 @@ def overflow(h):
     h.promise("slots_fill_in_order", implies(stores, index == written[:_BITS]))
     h.promise("others_keep_out", implies(block.tokens.valid & ~stores, index >= _DEPTH))
     h.promise("nothing_follows_a_refusal", implies(refused, ~stores, head.refused))
-    h.lemma(
-        "head_counts_tokens", implies(~head.refused.any(), head.head == (written + stores)[:16])
-    )
+    h.lemma("head_counts_tokens", implies(~head.refused.any(), head.head == written))
     h.lemma("queue_fits", queued <= _DEPTH)
     h.cover("refused_when_full", (queued == _DEPTH) & refused)
 
@@ -80,10 +78,9 @@ def credits(h):
     """QP 0's poster keeps within `consumed`. QP 1's stores anything. Feedback is anything."""
     queues, writer, head = _queues(h)
     block = Scheduler(TINY)
-    reader = h.add("scheduler", block)
+    view = SchedulerView(h, h.add("scheduler", block))
     _connect(h, queues, block)
-    state = StateOf(h, reader, "tail", "consumed", "signal_next")
-    stored, current = state.stored, state.current
+    reader, stored, current = view.reader, view.stored, view.current
     for n in range(TINY.qps):
         h.assume(_sliced(reader.entry("qp_table", n), n))
 
@@ -104,8 +101,8 @@ def credits(h):
 
     # The receiver's books, kept from the scheduler's ports alone.
     packet = block.o.p
-    sends = h.fresh(block.o) & (packet.qp == 0) & ~packet.resent
-    ends = h.fresh(block.consumed) & (block.consumed.p == 0)
+    sends = h.fresh(block.o) & is_ours(packet.qp) & ~packet.resent
+    ends = h.fresh(block.consumed) & is_ours(block.consumed.p)
     done, half = Signal(16, name="tokens_done"), Signal(name="put_done")
     messages = Signal(32, name="messages_done", reset_less=True)
     due = h.named("due", token_at(done))
@@ -118,7 +115,8 @@ def credits(h):
         & (stored.consumed == tickets)
         & (messages == tickets)
     )
-    mirrors = reader.entry("heads", 0) == head, writer.entry("tails", 0).tail == stored.tail
+    tails = writer.entry("tails", 0).tail, reader.entry("places", 0).tail
+    mirrors = reader.entry("heads", 0) == head, *(tail == stored.tail for tail in tails)
     h.given(implies(1, *mirrors))
 
     kind = Mux((due.op == Op.SIGNAL) | half, PacketKind.SIGNAL, PacketKind.PUT)
@@ -141,7 +139,7 @@ def credits(h):
     on_the_way = [valid for valid, _ in recent[1:]]
     written = h.named("tokens_written", (posted - sum(on_the_way))[:16])
     h.lemma("mirrors_agree", implies(1, *mirrors))
-    h.lemma("head_counts_tokens", head.head == (written + on_the_way[-1])[:16])
+    h.lemma("head_counts_tokens", head.head == written)
     h.lemma("books_agree", (current.tail == done_next) & (current.signal_next == half_next))
     for name, at in (("stored", stored), ("current", current)):
         owed = h.named(f"{name}_owed", (posted - at.tail)[:16])
@@ -154,27 +152,22 @@ def credits(h):
         )
     h.lemma("stored_lags", (posted - current.tail)[:3] <= (posted - stored.tail)[:3])
 
-    def matches(entry, token):
-        return (entry.op == token.op) & (entry.destination == token.name) & token.op.any()
-
+    queued = h.named("queued", (written - current.tail)[:16])
     for n in range(_DEPTH):
-        entry = reader.entry("queues", n)
-        waits = (n - current.tail)[:_BITS] < (written - current.tail)[:3]
-        h.lemma(f"slot_{n}", implies(waits, matches(entry, ring[n])))
-    plan = reader("plan")
-    signal = (plan.token.op == Op.SIGNAL) | current.signal_next
-    h.lemma("output_is_free", implies(state.busy, ~block.o.valid))
-    h.lemma("state_exists", reader.at(*reader.states))
-    h.lemma(
-        "plan_is_of_the_next_token",
-        implies(
-            state.working & reader.at("SEND") & plan.waiting,
-            current.tail != written,
-            matches(plan.token, token_at(current.tail)),
-            plan.signal == signal,
-            implies(signal, plan.last),
-        ),
+        waits = (n - current.tail)[:_BITS] < queued[:3]
+        entry = reader.entry("ops", n).op, reader.entry("queues", n).destination
+        h.lemma(f"slot_{n}", implies(waits, _matches(ring[n], *entry), ring[n].op.any()))
+    view.turns_do_not_overlap()
+    view.lookups_are_current(_DEPTH)
+    view.jobs_follow_the_queue(
+        queued, lambda n, *entry: _matches(token_at(current.tail + n), *entry)
     )
+
+
+def _matches(token, op, destination):
+    """A part of the token that has not been read yet is None."""
+    same_op = 1 if op is None else op == token.op
+    return (destination == token.name) & same_op
 
 
 def _connect(h, queues, scheduler):
@@ -185,6 +178,7 @@ def _connect(h, queues, scheduler):
     ):
         source = getattr(owner, name)
         publish(h.m, getattr(taker, name), source.index, source.entry, source.valid)
+    link(h.m, queues.announce, scheduler.announced)
     link(h.m, queues.wake, scheduler.posted)
     for name in ("errors", "acked", "cwnd"):
         port = getattr(scheduler, name)
@@ -218,27 +212,27 @@ PROOFS = (
         overflow,
         faults=(
             Fault(
-                Edit(
-                    "submit/queues.py", "minus(p.last_free, head)", "minus(p.last_free, head - 1)"
-                ),
+                Edit("submit/queues.py", "head, p.full_at)", "head, p.full_at + 1)"),
                 "no_unread_token_is_overwritten",
             ),
         ),
-        depth=12,
-        induction=5,
+        depth=14,
+        induction=7,
     ),
     Proof(
         credits,
         faults=(
+            Fault(Edit("submit/queues.py", "p.qp, bypass=True)", "p.qp)"), "next_token_is_sent"),
             Fault(
-                Edit("submit/queues.py", "p.qp, transparent=True)", "p.qp)"), "next_token_is_sent"
-            ),
-            Fault(
-                Edit("submit/scheduler.py", "waiting=limits.head != now.tail", "waiting=1"),
+                Edit("submit/segmenter.py", "job.enabled & job.has_token", "job.enabled"),
                 "nothing_is_sent_twice",
             ),
+            Fault(
+                Edit("submit/arbiter.py", "checking & ~conflict", "checking"),
+                "messages_are_numbered",
+            ),
         ),
-        depth=18,
-        induction=5,
+        depth=22,
+        induction=7,
     ),
 )

@@ -2,6 +2,19 @@
 
 from dataclasses import dataclass
 
+QUANTUM = 4096
+"""The nominal bytes that each regular turn takes off a QP's charge: its share of a round."""
+CHARGE_LIMIT = 2 * QUANTUM
+"""A QP that has been charged this much waits for its next regular turn."""
+BACKLOG_TOKENS = 16
+"""A token that finds fewer than this in its queue earns its QP an express turn."""
+EXPRESS_IN_A_ROW = 64
+"""The most express turns that pass a QP which is next for a regular one."""
+CROWD, SHORT_PUT = 4, 1024
+"""With this many turns before or behind it, an express one takes no longer put than this."""
+RESENDS_IN_A_ROW = 16
+"""The most commands that pass a new packet."""
+
 _POWERS_OF_TWO = {
     "data_width": (256, 1024),
     "mtu": (256, 4096),

@@ -4,7 +4,7 @@ from typing import Any
 
 from amaranth import Module, Signal, Value
 
-from .bits import Expr, choose
+from .bits import Expr, choose, named
 from .ram import Ram
 from .stream import Stream, stallable
 from .table import Table
@@ -138,11 +138,13 @@ class Pipeline:
         else:
             arrives = self._stage + ram.latency
             moves = [self._moves_from(stage) for stage in range(self._stage, arrives + 1)]
-            if wide and not self._elastic and not ram.ultra:
+            if wide and not self._elastic:
                 # Read whenever the next stage is empty. The last such read is the item's.
                 vacant = Signal(init=1, name=f"{self._prefix}{name}_reading")
                 self._m.d.sync += vacant.eq(~moves[0] & (vacant | moves[1]))
-                moves[0] = vacant
+                # An UltraRAM must read once for each item. Its enable at least gets its own LUT.
+                once = f"{self._prefix}{name}_reads"
+                moves[0] = named(self._m, once, vacant & self.valid) if ram.ultra else vacant
             wire, bypass = f"{self._prefix}{name}_{arrives}", bypass or transparent
             entry = ram.lookup(wire, index, moves, stalls=self._stalls, bypass=bypass)
             self._lookups_end = max(self._lookups_end, arrives)

@@ -122,6 +122,7 @@ class Table:
             entry = Cat(fit(entry[field], layout[field].width) for field in shapes)
         copy = cls(m, name, layout, depth, latency=latency, style=style)
         publish(m, copy.writes, writes.index, entry, writes.valid)
+        publish(m, copy._next, 0, 0, 0)
         return copy
 
     def write(

@@ -46,7 +46,7 @@ class Doorbell(wiring.Component):
         response = new_stream(_ID_BITS, "b")
         link(m, queue(m, "response", finished, 16), response)
         bus = self.s_axi
-        m.d.comb += [bus.bvalid.eq(response.valid), bus.bid.eq(response.p)]
+        m.d.comb += [bus.bvalid.eq(response.valid), bus.bid.eq(response.p), bus.bresp.eq(axi.OKAY)]
         m.d.comb += response.ready.eq(bus.bready)
 
         in_burst = Signal()
@@ -76,6 +76,7 @@ class Doorbell(wiring.Component):
         bus = self.s_axi
         left = Signal(8)
         m.d.comb += [bus.arready.eq(~bus.rvalid), bus.rlast.eq(left == 0)]
+        m.d.comb += [bus.rdata.eq(0), bus.rresp.eq(axi.OKAY)]
         with m.If(bus.arvalid & bus.arready):
             m.d.sync += [bus.rvalid.eq(1), bus.rid.eq(bus.arid), left.eq(bus.arlen)]
         with m.If(bus.rvalid & bus.rready):

@@ -1,14 +1,14 @@
 """Checks each token against its context and appends it to its QP's queue."""
 
-from amaranth import Cat, Module, Mux, Signal
-from amaranth.lib import stream, wiring
+from amaranth import Cat, Module, Mux
+from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 
 from openrdma.abi import tables
 from openrdma.abi.causes import Cause
-from openrdma.abi.config import NicConfig
+from openrdma.abi.config import BACKLOG_TOKENS, NicConfig
 from openrdma.abi.records import EventKind
-from openrdma.abi.token import PUT_TOKEN, SIGNAL_TOKEN, Op
+from openrdma.abi.token import MAX_MESSAGE, PUT_TOKEN, SIGNAL_TOKEN, Op
 
 from ..layouts import (
     ONE_PACKET,
@@ -20,23 +20,25 @@ from ..layouts import (
     QueueTail,
     counts,
 )
-from ..lib.bits import Expr, assign, in_slice, low_mask, minus, shape_of
+from ..lib.bits import drive, fit, low_mask, make, minus, named, shape_of, zeroed
 from ..lib.pipeline import Pipeline
-from ..lib.ram import Ram, mirror, updates
+from ..lib.ram import RamStyle, updates
 from ..lib.stream import drain, free, pulses
-from ..lib.table import host_table, publish, share_writes
+from ..lib.table import HostWrite, Table
 from ..lib.table_bus import TABLE_BUS
+from .scheduler import STAGES
 
-_DEEP = 8
-"""A QP with this many tokens waiting needs no waking: the scheduler cannot take them all in the
-cycles by which our copy of the tail lags. That leaves the ready set free for the scheduler."""
+# A token behind a backlog wakes nobody, so the scheduler must have yet to read part of it. It reads
+# ahead by less than its stages, and our copy of the tail lags by less than as many tokens again.
+assert BACKLOG_TOKENS >= 2 * STAGES
 
 
 class TokenQueues(wiring.Component):
     """The writing side of the queues. A refused token is kept as its queue's `refused` cause,
     which shuts the queue and which the scheduler turns into a fault.
 
-    Throughput: a token a cycle, on any mix of QPs, without stalls. Latency: 3 cycles.
+    Throughput: a token a cycle, on any mix of QPs, without stalls. Latency: 6 cycles, and 4 to
+    `announce`, which names the QP before the token is known to be good.
     """
 
     def __init__(self, config: NicConfig) -> None:
@@ -48,6 +50,7 @@ class TokenQueues(wiring.Component):
                 "tails": In(updates(QueueTail)),
                 "heads": Out(updates(QueueHead)),
                 "tokens": Out(updates(QueuedToken)),
+                "announce": Out(pulses(QP)),
                 "wake": Out(pulses(QP)),
                 "events": Out(stream.Signature(Event)),
                 "counts": Out(counts("tokens", "tokens_refused", "tokens_stray")),
@@ -58,20 +61,21 @@ class TokenQueues(wiring.Component):
         m = Module()
         p = Pipeline(m, self.i)
         self._check(m, p)
+        self._measure(m, p)
         self._append(m, p)
         p.finish()
         return m
 
     def _check(self, m: Module, p: Pipeline) -> None:
+        """What the token and its context show by themselves."""
+        config, bus = self._config, self.tables
         checked = ("valid", "qp", "src_limit", "dst_limit", "unit", "flag_limit", "own_flag")
-        contexts = host_table(
-            m, self._config, self.tables, tables.CONTEXT, *checked, "flag_by_destination"
-        )
-        p.ring, p.early = self.i.payload, self.tables.clearing
+        contexts = Table.of_host(m, config, bus, tables.CONTEXT, *checked, "flag_by_destination")
+        p.ring, p.early = self.i.payload, bus.clearing
         p.read("context", contexts, p.ring.context)
-        p.step()
+        p.wait_for("context")
 
-        put, signal = shape_of(PUT_TOKEN)(p.ring.token), shape_of(SIGNAL_TOKEN)(p.ring.token)
+        put, signal = _views(p)
         context = p.context
         p.is_signal = put.op == Op.SIGNAL
         p.bad_op = (put.op == Op.INVALID) | Mux(p.is_signal, signal.zero.any(), put.zero.any())
@@ -79,45 +83,64 @@ class TokenQueues(wiring.Component):
         p.bad_flag = Mux(p.is_signal, signal.flag, flag) >= context.flag_limit
         p.bad_source = put.source >= context.src_limit
         p.bad_destination = put.destination >= context.dst_limit
+        # Halves of the unit, so that each product fits one DSP block.
         p.low, p.high = put.length * context.unit[:12], put.length * context.unit[12:]
         p.qp, p.bound = context.qp, context.valid & ~p.early
-        config = self._config
         fields = ("state", "mtu", "queue_base", "queue_bits")
-        qps = host_table(m, config, self.tables, tables.QP, *fields)
+        qps = Table.of_host(m, config, bus, tables.QP, *fields, style=RamStyle.BLOCK)
+        tails = Table.mirror(m, "tails", self.tails, config.qps, "tail", style=RamStyle.BLOCK)
         p.read("attributes", qps, p.qp)
-        p.read("taken", mirror(m, "tails", self.tails, config.qps, "tail"), p.qp)
+        p.read("taken", tails, p.qp)
         p.step()
 
-        p.extent = (p.low + (p.high[:20] << 12) - 1)[:34]
-        p.huge = p.high[20:].any()
         bad_put = ~p.is_signal & (p.bad_source | p.bad_destination)
-        bad_index = bad_put | (p.bad_flag & (shape_of(PUT_TOKEN)(p.ring.token).op != Op.PUT))
+        bad_index = bad_put | (p.bad_flag & (_views(p)[0].op != Op.PUT))
         p.cause = Mux(
             p.ring.torn,
             Cause.TORN_TOKEN,
             Mux(p.bad_op, Cause.BAD_OP, Mux(bad_index, Cause.BAD_INDEX, Cause.NONE)),
         )[:3]
 
+    def _measure(self, m: Module, p: Pipeline) -> None:
+        """The put's length, and the bounds of its QP's queue."""
+        self._heads = Table(m, "heads", QueueHead, self._config.qps, style=RamStyle.BLOCK)
+        p.read("queue", self._heads, p.qp, bypass=True)
+        p.length, p.huge = p.low + (p.high[:20] << 12), p.high[20:].any()
+        m.d.sync += [self.announce.valid.eq(p.valid & p.bound), self.announce.payload.eq(p.qp)]
+        p.wait_for("attributes", "taken")
+
+        qp = p.attributes
+        too_long = ~p.is_signal & (p.huge | (p.length > MAX_MESSAGE))
+        not_ready = Mux(qp.state == tables.QpState.RTS, Cause.NONE, Cause.NOT_READY)
+        p.cause = Mux(p.cause.any(), p.cause, Mux(too_long, Cause.BAD_LENGTH, not_ready))[:3]
+        p.extent = fit(p.length - 1, 32)
+        p.mask = low_mask(qp.queue_bits, 16)
+        p.full_at = fit(p.taken.tail + (1 << qp.queue_bits), 16)
+        p.deep_at = fit(p.taken.tail + BACKLOG_TOKENS, 16)
+        p.stray = ~p.bound | (qp.state == tables.QpState.RESET)
+        p.wait_for("queue")
+
     def _append(self, m: Module, p: Pipeline) -> None:
-        heads = Ram(m, "heads", QueueHead, self._config.qps)
-        p.read("queue", heads, p.qp, transparent=True)
-        p.last_free = (p.taken.tail + low_mask(p.attributes.queue_bits, 16))[:16]
-        p.deep_at = (p.taken.tail + _DEEP)[:16]
-        p.stray = ~p.bound | (p.attributes.state == tables.QpState.RESET)
-        p.step()
+        qp, head, shut = p.attributes, p.queue.head, p.queue.refused
+        counted = named(m, "counted", p.valid & ~p.stray)
+        full = named(m, "full", ~minus(head, p.full_at)[-1])
+        earlier = named(m, "earlier", Mux(shut.any(), shut, p.cause))
+        cause = Mux(earlier.any() | ~full, earlier, Cause.QUEUE_OVERFLOW)
+        refused = earlier.any() | full
 
-        qp, head, stray = p.attributes, p.queue.head, p.stray
-        too_long = ~p.is_signal & (p.huge | (~p.extent[-1] & p.extent[31:].any()))
-        full = minus(p.last_free, head)[-1]
-        cause = self._verdict(m, p, too_long, full)
-        accepted = p.valid & ~stray & (cause == Cause.NONE)
+        # A refused queue is never read again, so its head may move too.
+        after = make(m, "after", QueueHead, head=head + 1, refused=cause)
+        self._heads.write(p.qp, after, counted, host=HostWrite(self.tables, tables.QP_START))
+        self._heads.share(self.heads)
+        shallow = minus(head, p.deep_at)[-1]
+        m.d.sync += [self.wake.valid.eq(counted & (shallow | refused)), self.wake.payload.eq(p.qp)]
 
-        put, signal = shape_of(PUT_TOKEN)(p.ring.token), shape_of(SIGNAL_TOKEN)(p.ring.token)
+        put, signal = _views(p)
         # An empty put's extent is all ones, which sets EMPTY too.
         one_packet = p.extent[-1] | ~(p.extent[8:ONE_PACKET] & ~low_mask(qp.mtu, 23)).any()
-        m.d.sync += self.tokens.valid.eq(accepted)
-        m.d.sync += self.tokens.index.eq(in_slice(qp.queue_base, qp.queue_bits, head))
-        m.d.sync += assign(
+        m.d.sync += self.tokens.valid.eq(counted & ~refused)
+        m.d.sync += self.tokens.index.eq(fit(qp.queue_base | head & p.mask, len(qp.queue_base)))
+        m.d.sync += drive(
             self.tokens.entry,
             put,
             context=p.ring.context,
@@ -125,37 +148,20 @@ class TokenQueues(wiring.Component):
             value=Mux(p.is_signal, signal.value, Cat(p.extent[:ONE_PACKET], one_packet)),
         )
 
-        # A refused queue is never read again, so its head may move too.
-        after = Signal(QueueHead)
-        m.d.comb += assign(after, head=head + 1, refused=cause)
-        write = share_writes(m, self.tables, tables.QP_START, 0, p.qp, after, p.valid & ~stray)
-        heads.write(*write)
-        publish(m, self.heads, *write)
-        refused = p.cause.any() | too_long | full
-        wakes = p.valid & ~stray & (minus(head, p.deep_at)[-1] | refused)
-        m.d.comb += [self.wake.valid.eq(wakes), self.wake.payload.eq(p.qp)]
-
+        stray = p.valid & p.stray
         drain(m, self.events)
-        with m.If(p.valid & stray & free(self.events)):
-            m.d.sync += self.events.valid.eq(1)
-            m.d.sync += assign(self.events.p, kind=EventKind.STRAY_TOKEN, psn=p.ring.context)
-        m.d.sync += assign(
+        m.d.sync += drive(
             self.counts,
-            tokens=accepted,
-            tokens_refused=p.valid & ~stray & ~accepted,
-            tokens_stray=p.valid & stray,
+            tokens=counted & ~refused,
+            tokens_refused=counted & refused,
+            tokens_stray=stray,
         )
+        with m.If(stray & free(self.events)):
+            event = {"kind": EventKind.STRAY_TOKEN, "psn": p.ring.context}
+            m.d.sync += self.events.valid.eq(1)
+            m.d.sync += drive(self.events.p, zeroed(Event), **event)
 
-    def _verdict(self, m: Module, p: Pipeline, too_long: Expr, full: Expr) -> Expr:
-        cause = Signal(3)
-        with m.If(p.queue.refused != Cause.NONE):
-            m.d.comb += cause.eq(p.queue.refused)
-        with m.Elif(p.cause != Cause.NONE):
-            m.d.comb += cause.eq(p.cause)
-        with m.Elif(too_long):
-            m.d.comb += cause.eq(Cause.BAD_LENGTH)
-        with m.Elif(p.attributes.state != tables.QpState.RTS):
-            m.d.comb += cause.eq(Cause.NOT_READY)
-        with m.Elif(full):
-            m.d.comb += cause.eq(Cause.QUEUE_OVERFLOW)
-        return cause
+
+def _views(p: Pipeline) -> tuple[data.View, data.View]:
+    """The current stage's token as a put, and as a signal."""
+    return shape_of(PUT_TOKEN)(p.ring.token), shape_of(SIGNAL_TOKEN)(p.ring.token)

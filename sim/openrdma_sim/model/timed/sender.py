@@ -5,22 +5,22 @@ from dataclasses import replace
 from functools import partial
 
 from openrdma.abi.causes import Cause
+from openrdma.abi.config import BACKLOG_TOKENS, RESENDS_IN_A_ROW
 from openrdma.abi.records import PacketKind
 from openrdma.abi.registers import COMMAND_QUEUE
 
 from ...ports import Board, NicOutputs
 from ..context import Descriptor, messages
 from ..doorbell import Ring
-from ..framer import request_body
+from ..framer import nominal_size, request_body
 from ..node import Node
 from ..qp import Qp
+from ..tables import mtu_bytes
 from ..translation import payload_reads
+from .arbiter import Arbiter
 from .egress import Egress, Job
 from .reporter import Reporter
 from .timing import PACKET_CYCLES, READ_TO_FRAME, Alarm, Bus
-
-COMMANDS_IN_A_ROW = 8
-"""Commands go first, but new data gets its turn after this many."""
 
 
 class Sender:
@@ -33,8 +33,7 @@ class Sender:
         node.counters.keep("commands_cancelled", "commands_dropped")
         self.egress = Egress(node, board, outputs, reporter, bus, self._sent)
         self.scheduled = self.finished = 0
-        self._ready: dict[Qp, None] = {}
-        """QPs that may have something to send, in the order of their turns."""
+        self._arbiter = Arbiter()
         self._commands: deque[Descriptor] = deque()
         self._commands_in_a_row = 0
         self._fetching = 0
@@ -55,7 +54,8 @@ class Sender:
         else:
             node.counters["tokens"] += 1
             qp.segmenter.tokens.append(messages(ring, context))
-            self.consider(qp)
+            if len(qp.segmenter.tokens) <= BACKLOG_TOKENS:
+                self.consider(qp, express=True)
 
     def command(self, word: int) -> None:
         if len(self._commands) >= COMMAND_QUEUE:
@@ -64,14 +64,13 @@ class Sender:
             self._commands.append(Descriptor.from_command(word))
             self.wake()
 
-    def consider(self, qp: Qp) -> None:
+    def consider(self, qp: Qp, *, express: bool = False) -> None:
         """Call whenever the QP's send gate may have opened."""
-        if qp not in self._ready and qp.may_send():
-            self._ready[qp] = None
-            self.wake()
+        self._arbiter.wake(qp, express=express)
+        self.wake()
 
     def wake(self) -> None:
-        if (self._ready or self._commands) and self._has_room():
+        if (self._arbiter.busy or self._commands) and self._has_room():
             self._alarm.set(self._next_slot)
 
     def _has_room(self) -> bool:
@@ -80,24 +79,23 @@ class Sender:
         return self._fetching < limit and self.scheduled - self.finished < config.reads
 
     def _run(self) -> None:
-        self._next_slot = self.agenda.now + PACKET_CYCLES * self.cycle_ps
-        if self._commands and (self._commands_in_a_row < COMMANDS_IN_A_ROW or not self._ready):
+        qp = self._arbiter.choose()
+        if qp or self._commands:
+            self._next_slot = self.agenda.now + PACKET_CYCLES * self.cycle_ps
+        if self._commands and (self._commands_in_a_row < RESENDS_IN_A_ROW or not qp):
             self._commands_in_a_row += 1
             self._execute(self._commands.popleft())
-        elif self._ready:
+        elif qp:
             self._commands_in_a_row = 0
-            self._take_turn(next(iter(self._ready)))
+            self._send(qp)
         self.wake()
 
-    def _take_turn(self, qp: Qp) -> None:
-        del self._ready[qp]
-        if not qp.may_send():
-            return
+    def _send(self, qp: Qp) -> None:
         packet = qp.segmenter.take()
         ar = qp.requester.schedule(packet, queue_empty=not qp.segmenter.tokens)
         self._request(qp, packet, ar)
         self.reporter.changed(qp)
-        self.consider(qp)
+        self._arbiter.charge(qp, nominal_size(packet, mtu_bytes(qp.attrs)))
 
     def _execute(self, command: Descriptor) -> None:
         node, qp = self.node, self.node.qp(command.qp)

@@ -78,6 +78,6 @@ def states(component: Any, scope: str = "") -> dict[str, dict[int, str]]:
 
 def nic_states(config: NicConfig) -> dict[str, dict[int, str]]:
     found: dict[str, dict[int, str]] = {}
-    for block in ("scheduler", "nscc", "faults"):
+    for block in ("nscc", "faults"):
         found |= states(blocks()[block](config), block)
     return found

@@ -35,7 +35,7 @@ BLOCKS = {
     "queues": _stream(
         "queues.tokens", _under("entry", "op context source destination"), ready=False
     ),
-    "scheduler": [*_inner("scheduler"), *_stream("scheduler.o", f"{_PACKET} ar")],
+    "scheduler": _stream("scheduler.o", f"{_PACKET} ar"),
     "context": _stream(
         "context.o",
         "item.packet.psn item.opcode access.va access.key item.remote_va item.rkey item.size",

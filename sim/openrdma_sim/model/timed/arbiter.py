@@ -1,0 +1,75 @@
+"""Which QP sends next: a round robin by bytes, with the QPs that wake from idle first."""
+
+from weakref import WeakKeyDictionary
+
+from openrdma.abi.config import CHARGE_LIMIT, CROWD, EXPRESS_IN_A_ROW, QUANTUM, SHORT_PUT
+from openrdma.abi.records import PacketKind
+
+from ..qp import Qp
+
+REGULAR_TURNS, TURNS = 2, 7
+"""Turns that are under way at once, and so cannot be passed: of busy QPs, and of any."""
+
+
+class Arbiter:
+    def __init__(self) -> None:
+        self._express: dict[Qp, None] = {}
+        self._regular: dict[Qp, None] = {}
+        self._turns: dict[Qp, bool] = {}
+        """Those under way, oldest first: whether each is only for short messages."""
+        self._charges: WeakKeyDictionary[Qp, int] = WeakKeyDictionary()
+        self._express_in_a_row = 0
+
+    @property
+    def busy(self) -> bool:
+        return bool(self._turns or self._express or self._regular)
+
+    def wake(self, qp: Qp, *, express: bool) -> None:
+        """A QP with nothing to send takes a turn too, if that lowers its charge."""
+        if qp.may_send() or self._charges.get(qp):
+            (self._express if express else self._regular)[qp] = None
+            self._begin_turns()
+
+    def choose(self) -> Qp | None:
+        """A QP that may send a packet, which the caller must then `charge`."""
+        self._end_turns()
+        return next(iter(self._turns), None)
+
+    def charge(self, qp: Qp, nominal_bytes: int) -> None:
+        alone = len(self._turns) == 1
+        self._charges[qp] = 0 if alone else self._charges.get(qp, 0) + nominal_bytes
+        self._end_turns()
+
+    def _end_turns(self) -> None:
+        while self._turns:
+            qp, short_only = next(iter(self._turns.items()))
+            if qp.may_send():
+                spent = self._charges.get(qp, 0) >= CHARGE_LIMIT
+                if not spent and (not short_only or _is_short(qp)):
+                    return
+                self._regular[qp] = None
+            del self._turns[qp]
+            self._begin_turns()
+
+    def _begin_turns(self) -> None:
+        while len(self._turns) < TURNS:
+            waker, regular = self._next_of(self._express), self._next_of(self._regular)
+            if waker and not (regular and self._express_in_a_row >= EXPRESS_IN_A_ROW):
+                del self._express[waker]
+                self._turns[waker] = max(len(self._express), len(self._turns)) >= CROWD
+                self._express_in_a_row = self._express_in_a_row + 1 if regular else 0
+            elif regular and len(self._turns) < REGULAR_TURNS:
+                del self._regular[regular]
+                self._turns[regular] = False
+                self._charges[regular] = max(0, self._charges.get(regular, 0) - QUANTUM)
+                self._express_in_a_row = 0
+            else:
+                return
+
+    def _next_of(self, waiting: dict[Qp, None]) -> Qp | None:
+        return next((qp for qp in waiting if qp not in self._turns), None)
+
+
+def _is_short(qp: Qp) -> bool:
+    head = qp.segmenter.tokens[0][0]
+    return head.kind != PacketKind.PUT or head.value <= SHORT_PUT
