@@ -243,6 +243,8 @@ def test_a_reused_qp_number_takes_no_packet_or_command_of_its_former_life(networ
     cluster.run_for(9)
     for end in (old.near, old.far):
         end.node.driver.destroy_qp(end.qp)
+    # Lock step cannot tell which life gets a frame that races the start. All are replayed below.
+    cluster.run_for(10)
     frames, record = [list(tap.frames) for tap in taps], records[-1]
     new = Flow(cluster, 50_000, ends=connect())
     assert new.near.qp.info().psn > record["psn"] + 128 * new.near.qp.attributes.mpr

@@ -23,17 +23,19 @@ def play(request, backend, tmp_path):
 
 @pytest.mark.covers("scheduling")
 @pytest.mark.parametrize(
-    ("qps", "message", "small"),
+    ("qps", "message", "small", "first_us"),
     [
-        (64, 32768, 64),
-        pytest.param(3, 65536, 8192, marks=pytest.mark.slow),
-        pytest.param(256, 4096, 1024, marks=pytest.mark.slow),
+        (64, 32768, 64, 2),
+        pytest.param(3, 65536, 8192, 2, marks=pytest.mark.slow),
+        pytest.param(256, 4096, 1024, 15, marks=pytest.mark.slow),
     ],
 )
-def test_a_small_put_does_not_wait_for_a_round_of_bulk(play, qps, message, small):
-    """The first comes while the bulk QPs are waking too. A round of 64 takes 21 µs."""
+def test_a_small_put_does_not_wait_for_a_round_of_bulk(play, qps, message, small, first_us):
+    """A round of 64 takes 21 µs. At 2 µs the bulk QPs are still waking, and a put queues behind
+    their express turns. Those of 256 take about 5 µs, which is more than the bound leaves.
+    """
     total = 3 << 19
-    starts = (2, 40, 70)
+    starts = (first_us, 40, 70)
     flows = play(
         *({"bytes": small, "message": small, "start_us": start} for start in starts),
         {"bytes": total // qps, "message": min(message, total // qps), "count": qps},

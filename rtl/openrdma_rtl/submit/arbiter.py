@@ -71,10 +71,8 @@ class TurnArbiter(wiring.Component):
         m.d.sync += [checking.eq(chosen), occupied.eq(chosen | ~vacant)]
         m.d.sync += cleared.eq(checking & ~conflict | cleared & self.turns.valid)
         with m.If(vacant):
-            qp, crowded = (
-                Mux(first, express.p, regular.p),
-                (waiting >= CROWD) | under_way[CROWD - 1],
-            )
+            qp = Mux(first, express.p, regular.p)
+            crowded = (waiting >= CROWD) | under_way[CROWD - 1]
             m.d.sync += drive(candidate, qp=qp, refill=~first, short_only=first & crowded)
         for refill, (source, retry) in enumerate(zip((express, regular), retries, strict=True)):
             m.d.comb += source.ready.eq(checking & (candidate.refill == refill))

@@ -30,8 +30,8 @@ class Scheduler(wiring.Component):
     A QP that cannot send is on none of the arbiter's lists until a token or feedback wakes it.
     `announced` is only a hint that a token is coming, two cycles before it does.
 
-    Throughput: a packet every 2 cycles, on one QP or many. Latency: 9 cycles from `announced` when
-    idle, and otherwise 16 or more from `posted`.
+    Throughput: a packet every 2 cycles, on one QP or many. A turn that has used each of its QP's
+    flag credits ends early. Latency: 9 cycles from `announced` when idle.
     """
 
     def __init__(self, config: NicConfig) -> None:
