@@ -412,6 +412,23 @@ async def a_write_in_order_takes_13_cycles(dut):
 
 
 @cocotb.test()
+async def each_reply_and_a_flag_take_the_cycles_that_the_parts_state(dut):
+    rig = Rig(await Bench.start(dut))
+    peer = await rig.connect(0)
+    put, flag, _hole, beyond = map(peer.new_write, (PUT, FLAG, PUT, PUT))
+    cases = [
+        (put, {"no_buffer": True}, rig.replies, 29),
+        (put, {"ar": 1}, rig.replies, 34),
+        (flag, {"ar": 0}, rig.actions, 18),
+        (beyond, {"ar": 1}, rig.replies, 46 + 2 * rig.ultra),
+    ]
+    for packet, how, sink, cycles in cases:
+        rig.send(peer, packet, **how)
+        await rig.check()
+        assert sink.cycles[-1] - rig.i.cycles[-1] == cycles + 2 * rig.ultra
+
+
+@cocotb.test()
 async def a_blocked_port_holds_up_no_arrival_and_loses_no_news(dut):
     rig = Rig(await Bench.start(dut))
     peer = await rig.connect(1)

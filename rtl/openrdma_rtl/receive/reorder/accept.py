@@ -76,7 +76,7 @@ class Accept(wiring.Component):
     here. So the window may have recorded a packet that is refused. `refusals` says which QPs'
     bitmaps can no longer be trusted for that reason.
 
-    Throughput: a verdict every 2 cycles. Latency: 3 cycles.
+    Throughput: a verdict every 2 cycles. Latency: 3 cycles, and 4 to an outcome.
     """
 
     def __init__(self, config: NicConfig) -> None:

@@ -34,7 +34,7 @@ class Bitmaps(wiring.Component):
     A SACK is dropped if its QP has refused a request meanwhile, which the window may show as
     accepted. `done` pulses for each reply that is given or dropped.
 
-    Throughput: a reply every 2 cycles, or every 4 if it has a bitmap. Latency: 3 cycles, or 14.
+    Throughput: a reply every 2 cycles, or every 4 if it has a bitmap. Latency: 3 cycles, or 15.
     """
 
     def __init__(self, config: NicConfig) -> None:

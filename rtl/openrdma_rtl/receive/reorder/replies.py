@@ -38,8 +38,8 @@ class Replies(wiring.Component):
 
     `done` pulses for each outcome, once its reply is in one of the two `sections`.
 
-    Throughput: an outcome every 2 cycles, and a SACK in between. Latency: 9 cycles for a NACK,
-    and 16 for a SACK.
+    Throughput: an outcome every 2 cycles, and a SACK in between. Latency: 11 cycles for a NACK,
+    and 18 for a SACK, or 16 if the queue of QPs is in LUT RAM.
     """
 
     def __init__(self, config: NicConfig, in_flight: int) -> None:
