@@ -180,10 +180,3 @@ def encode(one_hot: Expr) -> Expr:
     return Cat(
         Cat(one_hot[n] for n in range(count) if n >> bit & 1).any() for bit in range(log2(count))
     )
-
-
-def count_ones(mask: Expr) -> Expr:
-    if len(mask) == 1:
-        return mask
-    half = len(mask) // 2
-    return (count_ones(mask[:half]) + count_ones(mask[half:]))[: len(mask).bit_length()]
