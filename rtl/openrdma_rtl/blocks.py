@@ -64,15 +64,12 @@ BLOCKS: dict[str, Callable[[NicConfig], wiring.Component]] = {
     "events": lambda config: EventRing(sources=3),
     "publisher": Publisher,
     "faults": lambda config: Faults(config, sources=6),
-    "fence": lambda config: Fence(sections=16),
+    "fence": lambda config: Fence(sections=16, longest=config.qps + config.reorder_pages),
     "registers": Registers,
     "table_writer": TableWriter,
 }
 
 
-def nic_blocks(config: NicConfig) -> dict[str, wiring.Component]:
-    """Inside the NIC, the sprayer carries whole frames and the pool is optional."""
-    makers = BLOCKS | {"sprayer": lambda config: Sprayer(config, Outgoing)}
-    if not config.reorder_pages:
-        del makers["pool"]
-    return {name: make(config) for name, make in makers.items()}
+def nic_block(name: str, config: NicConfig) -> wiring.Component:
+    """Inside the NIC, the sprayer carries whole frames."""
+    return Sprayer(config, Outgoing) if name == "sprayer" else BLOCKS[name](config)

@@ -11,7 +11,8 @@ SECTION = struct(waiting=1, enters=1, leaves=1)
 
 _SETTLE = 64
 """Cycles for the parser and the doorbell, which never stall, to drain."""
-_COUNT = 13
+_QUEUED = 4096
+"""More than the queues and pipelines of any one section hold."""
 
 
 class Fence(wiring.Component):
@@ -19,19 +20,21 @@ class Fence(wiring.Component):
     leave as were inside. By then their effects are inside the next section.
     """
 
-    def __init__(self, sections: int) -> None:
+    def __init__(self, sections: int, longest: int = 0) -> None:
+        """A section may also hold a set of up to `longest` QPs or pages."""
+        self._count = range(_QUEUED + longest + 1)
         super().__init__({"sections": In(SECTION).array(sections), "start": In(1), "busy": Out(1)})
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
         sections = [delayed(m, f"section{n}", port) for n, port in enumerate(self.sections)]
-        inside = [Signal(_COUNT, name=f"inside{n}") for n in range(len(sections))]
+        inside = [Signal(self._count, name=f"inside{n}") for n in range(len(sections))]
         for count, section in zip(inside, sections, strict=True):
             with m.If(section.enters != section.leaves):
                 m.d.sync += count.eq(count + Mux(section.leaves, -1, 1))
 
         current = Signal(range(len(sections)))
-        left = Signal(_COUNT)
+        left = Signal(self._count)
         counted = Signal(init=1)
         settling = Signal()
         section = SECTION(choose(current, [section.as_value() for section in sections]))

@@ -2,8 +2,8 @@
 
 from enum import Enum
 
-from amaranth import Cat, Module, Shape, ShapeCastable
-from amaranth.lib import data, wiring
+from amaranth import Module, Shape, ShapeCastable
+from amaranth.lib import wiring
 from amaranth.lib.memory import Memory
 from amaranth.lib.wiring import Out
 
@@ -61,15 +61,3 @@ class Ram:
         port = self._memory.read_port(transparent_for=[self._port] if transparent else [])
         self._m.d.comb += [port.addr.eq(index), port.en.eq(enable)]
         return self._shape(port.data) if isinstance(self._shape, ShapeCastable) else port.data
-
-
-def mirror(m: Module, name: str, source: Expr, depth: int, *fields: str, **low_bits: int) -> Ram:
-    """A copy of another block's table, or of some fields of it, whole or only their low bits."""
-    shape, entry = source.entry.shape(), source.entry
-    if fields or low_bits:
-        widths = {field: data.Layout.cast(shape)[field].width for field in fields} | low_bits
-        shape = data.StructLayout(widths)
-        entry = Cat(entry[field][:bits] for field, bits in widths.items())
-    ram = Ram(m, name, shape, depth)
-    ram.write(source.index, entry, source.valid)
-    return ram

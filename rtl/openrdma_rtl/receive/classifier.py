@@ -21,7 +21,7 @@ from ..layouts import (
 )
 from ..lib.bits import drive, log2, make, named, off_wire, zeroed
 from ..lib.pipeline import Pipeline
-from ..lib.stream import pulses
+from ..lib.stream import fired, pulses
 from ..lib.table import Table
 from ..lib.table_bus import TABLE_BUS
 from .parser import PARSED
@@ -58,6 +58,7 @@ class Classifier(wiring.Component):
 
     It cannot wait: an output that is not ready in its one cycle is an overrun. A frame that was
     `lost` to a full RX buffer still has its headers, which is all that most kinds need.
+    `held` pulses for each request that will release its part of the RX buffer.
 
     Throughput: a frame a cycle. Latency: 3 cycles.
     """
@@ -72,6 +73,7 @@ class Classifier(wiring.Component):
                 "requests": Out(stream.Signature(Request)),
                 "feedback": Out(stream.Signature(Feedback)),
                 "judged": Out(pulses(BUFFER_ADDRESS)),
+                "held": Out(1),
                 "counts": Out(_COUNTS),
             }
         )
@@ -91,6 +93,8 @@ class Classifier(wiring.Component):
         p.step()
         m.d.comb += [self.requests.p.eq(p.request), self.feedback.p.eq(p.reply)]
         m.d.comb += [self.judged.valid.eq(p.valid), self.judged.p.eq(p.request.release)]
+        stored = p.request.kind != ArrivalKind.NO_BUFFER
+        m.d.comb += self.held.eq(fired(self.requests) & stored)
         self._count(m, p)
         p.finish()
         return m

@@ -9,7 +9,7 @@ from openrdma.abi.token import DOORBELL_WINDOW
 
 from ..layouts import DoorbellStore
 from ..lib import axi
-from ..lib.bits import Expr, assign, log2, named
+from ..lib.bits import Expr, drive, log2, named
 from ..lib.channels import offered
 from ..lib.fifo import queue
 from ..lib.stream import fired, link, new_stream, pulses, skid
@@ -68,9 +68,7 @@ class Doorbell(wiring.Component):
         m.d.sync += self.o.valid.eq(fired(w) & w.p.strb.any())
         with m.If(fired(w)):
             context = burst.addr[log2(DOORBELL_WINDOW) :]
-            m.d.sync += assign(
-                self.o.payload, context=context, token=w.p.data, torn=~w.p.strb.all()
-            )
+            m.d.sync += drive(self.o.payload, context=context, token=w.p.data, torn=~w.p.strb.all())
 
     def _reads(self, m: Module) -> None:
         bus = self.s_axi
