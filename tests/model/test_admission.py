@@ -100,7 +100,7 @@ def test_a_buffer_that_stays_full_after_it_has_drained():
     ("frame", "told", "found"),
     [
         (FOR_THE_HOST, [Admission.OVERRUN], "receive queue"),
-        (FOR_THE_HOST + TOO_LONG, [Admission.NO_ROOM], "foreign frame without room"),
+        (FOR_THE_HOST + TOO_LONG, [Admission.NO_ROOM], "raw frame without room"),
         (FOR_THE_HOST + TOO_LONG, [Admission.STORED], "raw frame: the model has owed"),
         (FOR_THE_HOST, [], "frames that the ingress did not report"),
         (FOR_THE_HOST, [Admission.STORED] * 2, "frames that only the ingress reported"),

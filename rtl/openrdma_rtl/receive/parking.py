@@ -40,11 +40,12 @@ class Parking(wiring.Component):
     A packet keeps the lanes in which it arrived, so it may span a beat more than a page has. A page
     is therefore a ring: that beat's bytes take the unused lanes of the first.
 
-    Throughput: a beat a cycle, or an action without payload. Latency: 5 cycles, and
+    Throughput: a beat a cycle, or an action without payload. Latency: 5 cycles, and at most
     `COPY_LATENCY` more until the last beat is on `parked`.
     """
 
-    COPY_LATENCY = 4
+    COPY_LATENCY = 5
+    """With the RX buffer in UltraRAM. In block RAM it is a cycle less."""
 
     def __init__(self, config: NicConfig) -> None:
         self._config = config
@@ -106,7 +107,7 @@ class Parking(wiring.Component):
         p.read("data", received, p.source)
         p.wait_for("data")
 
-        assert p.latency + 1 == self.COPY_LATENCY
+        assert p.latency + 1 <= self.COPY_LATENCY
         parked, kept = self.parked, named(m, "kept", low_mask(p.kept_lanes, lanes))
         m.d.sync += [parked.valid.eq(p.valid), parked.index.eq(p.target)]
         joined = Signal(config.data_width, reset_less=True)

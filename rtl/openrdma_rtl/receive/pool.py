@@ -8,12 +8,12 @@ from openrdma.abi.config import NicConfig
 
 from ..control.fence import SECTION
 from ..layouts import BACKLOG, POOL_PAGE, Action, ActionKind, Commitment
-from ..lib.bits import Expr, delayed, drive, make, named
+from ..lib.bits import Expr, delayed, drive, make, named, staged
 from ..lib.fifo import queue, queue_latency, slack_queue
 from ..lib.pipeline import Pipeline
 from ..lib.ram import updates
 from ..lib.repeat import repeat
-from ..lib.stream import Stream, bounded_priority, fired, link, new_pulses, new_stream, pulses
+from ..lib.stream import Stream, fired, link, new_pulses, new_stream, pulses
 from ..lib.table import Table, publish
 from ..lib.table_bus import TABLE_BUS, extend_bus
 from .parking import Parking, pages_to_write, parks
@@ -49,10 +49,10 @@ class ReorderPool(wiring.Component):
     Ordered QPs have a queue of their own, so a long run of pages holds up neither the RX buffer nor
     the QPs that place directly. All releases go through the direct queue, which keeps their order.
 
-    Throughput: an action a cycle, and a beat a cycle while parking. Latency: 4 cycles if direct.
+    Throughput: an action a cycle, and a beat a cycle while parking. Latency: 5 cycles if direct.
     """
 
-    latency = queue_latency(BACKLOG) + queue_latency(_MERGED)
+    latency = 1 + queue_latency(BACKLOG) + queue_latency(_MERGED)
 
     def __init__(self, config: NicConfig) -> None:
         self._config = config
@@ -76,35 +76,40 @@ class ReorderPool(wiring.Component):
             publish(m, sink, source.index, source.entry, source.valid)
         link(m, self.emptied, parking.emptied)
 
-        to_direct = self._sort(m, parking.i)
-        direct = queue(m, "direct", to_direct, BACKLOG)
+        to_direct = new_pulses(_Direct, "to_direct")
+        direct, room = slack_queue(m, "direct", to_direct, BACKLOG, in_flight=1)
+        enters_direct = self._sort(m, to_direct, room, parking.i)
         ordered = self._unpark(m, parking)
         copied = self._copies_done(m, parking.o, direct)
         merged = queue(m, "merged", self._merge(m, direct, copied, ordered), _MERGED)
         m.d.comb += [self.o.valid.eq(merged.valid), self.o.p.eq(merged.p.action)]
         m.d.comb += merged.ready.eq(self.o.ready)
 
-        entering = fired(to_direct), fired(parking.i) & _has_work(self.i.p)
+        entering = enters_direct, fired(parking.i) & _has_work(self.i.p)
         leaving = merged.p.ends_direct, merged.p.ends_ordered
         for section, enters, ends in zip(self.sections, entering, leaving, strict=True):
             m.d.comb += drive(section, waiting=0, enters=enters, leaves=fired(merged) & ends)
         return m
 
-    def _sort(self, m: Module, ordered: Stream) -> Stream:
-        """Offers an ordered QP's actions to `ordered`, and returns what the direct queue gets."""
-        i, action, direct = self.i, self.i.p, new_stream(_Direct, "to_direct")
+    def _sort(self, m: Module, direct: Stream, room: Value, ordered: Stream) -> Value:
+        """Offers an ordered QP's actions to `ordered`. Returns whether `direct` gets an entry."""
+        i, action = self.i, self.i.p
+        enters = fired(i) & (~action.ordered | action.releases | parks(action))
         m.d.comb += [
-            i.ready.eq(direct.ready & ordered.ready),
-            direct.valid.eq(fired(i) & (~action.ordered | action.releases | parks(action))),
+            i.ready.eq(room & ordered.ready),
             ordered.valid.eq(fired(i) & action.ordered),
             ordered.p.eq(action),
         ]
         kind = Mux(action.ordered, ActionKind.NONE, action.then.kind)
         ack = action.then.ack & ~action.ordered
         then = make(m, "direct_then", Commitment, action.then, kind=kind, ack=ack)
-        m.d.comb += drive(direct.p.action, action, then=then, pooled=0, wraps=0)
-        m.d.comb += direct.p.awaits_copy.eq(action.ordered & parks(action))
-        return direct
+        own = make(m, "direct_action", Action, action, then=then, pooled=0, wraps=0)
+        entry = make(
+            m, "direct_entry", _Direct, action=own, awaits_copy=action.ordered & parks(action)
+        )
+        m.d.sync += direct.valid.eq(enters)
+        m.d.comb += direct.p.eq(staged(m, "sorted", entry))
+        return enters
 
     def _copies_done(self, m: Module, parked: Stream, direct: Stream) -> Value:
         """Whether the oldest PARK in the direct queue has been copied. Both sides keep order."""
@@ -159,15 +164,19 @@ class ReorderPool(wiring.Component):
     def _merge(self, m: Module, direct: Stream, copied: Value, ordered: Stream) -> Stream:
         """A bare release rides on an ordered action, so a parked packet costs a single cycle."""
         o, head = new_stream(_Merged, "to_merged"), direct.p.action
-        bare = direct.valid & head.ordered & (copied | ~direct.p.awaits_copy)
-        wins = bounded_priority(
-            m, "direct", direct.valid & ~head.ordered, ordered.valid, o.ready, _DIRECT_IN_A_ROW
-        )
-        ends_direct = named(m, "direct_goes", wins | bare)
+        # The direct queue's `ready` enables its RAMs, so whose turn it is comes from a register.
+        streak, yields = Signal(range(_DIRECT_IN_A_ROW)), Signal(name="direct_yields")
+        passes = Mux(head.ordered, copied | ~direct.p.awaits_copy, ~yields)
+        ends_direct = named(m, "direct_goes", direct.valid & passes)
+        wins = named(m, "direct_wins", direct.valid & ~head.ordered & ~yields)
         ordered_goes = named(m, "ordered_goes", ordered.valid & ~wins)
+        with m.If(o.ready):
+            overtakes = wins & ordered.valid
+            m.d.sync += streak.eq(Mux(overtakes, streak + 1, 0))
+            m.d.sync += yields.eq(overtakes & (streak == _DIRECT_IN_A_ROW - 1))
         m.d.comb += [
             o.valid.eq(ends_direct | ordered.valid),
-            direct.ready.eq(o.ready & ends_direct),
+            direct.ready.eq(o.ready & passes),
             ordered.ready.eq(o.ready & ~wins),
         ]
         chosen = named(m, "chosen", Action(Mux(ordered_goes, ordered.p.action, head)))

@@ -34,8 +34,8 @@ class Backlog:
         self._frames: deque[tuple[int, int]] = deque(maxlen=_MANY_FRAMES)
         """The time and the size of each."""
 
-    def check(self, received: Received, parsed: Packet | Drop) -> None:
-        """Call for every frame."""
+    def check(self, received: Received, parsed: Packet | Drop, *, raw: bool) -> None:
+        """Call for every frame. A `raw` one is for the host's ring."""
         drained_at = self._silences.drained_at(received.time)
         while self._frames and self._frames[0][0] < drained_at:
             self._frames.popleft()
@@ -49,8 +49,8 @@ class Backlog:
         backlog = f"at most {len(self._frames)} frames of {held} bytes in all"
         if no_room and not many and held <= self._buffer_bytes // 2:
             raise Mismatch("receive buffer", backlog, "no room")
-        if no_room and parsed is Drop.FOREIGN:
+        if no_room and raw:
             if not overrun:
-                raise Mismatch("foreign frame without room", "an overrun", "none")
+                raise Mismatch("raw frame without room", "an overrun", "none")
         elif overrun and not (many and parsed not in (Drop.BAD_FRAME, Drop.BAD_ICRC)):
             raise Mismatch("receive queue", backlog, "an overrun")

@@ -204,14 +204,15 @@ class Shadow:
         frame, admission = received.frame, received.admission
         packet = Drop.BAD_FRAME if received.bad else parse(frame, self.settings)
         self.counts["rx_frames"] += 1
-        self._backlog.check(received, packet)
+        raw = packet is Drop.FOREIGN and is_for_host(frame, self.settings)
+        self._backlog.check(received, packet, raw=raw)
         self.unstored += Admission.NO_ROOM in admission
         if Admission.OVERRUN in admission:
             self.counts["rx_overruns"] += 1
             return
         if isinstance(packet, Drop):
             self.counts[packet.value] += 1
-            if packet is Drop.FOREIGN and is_for_host(frame, self.settings):
+            if raw:
                 self._for_host(received.port, frame)
             return
         if packet.trimmed:

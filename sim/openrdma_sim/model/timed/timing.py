@@ -9,12 +9,12 @@ from typing import Any
 from openrdma.abi.records import TICK_NS
 from openrdma.abi.registers import TICK_STEP
 
-DOORBELL_TO_READ = 19
-READ_TO_FRAME = 35
+DOORBELL_TO_READ = 28
+READ_TO_FRAME = 44
 """From the last beat of read data, or the scheduling of a packet without any, to its frame."""
-FRAME_TO_WRITE = 42
+FRAME_TO_WRITE = 61
 """From a frame's last beat in to its first beat of write data, or to its effect on a QP."""
-RESPONSE_CYCLES = 10
+RESPONSE_CYCLES = 9
 """From a write's response to the flag or ACK that waited for it."""
 PACKET_CYCLES = 2
 """The least between two packets that are sent."""

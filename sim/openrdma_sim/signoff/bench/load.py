@@ -11,7 +11,6 @@ from ...world.settings import FabricSettings
 KIB = 1 << 10
 MIB = 1 << 20
 
-PSN_WINDOW = 1024
 QUEUED_TOKENS = 512
 FLAG_CREDITS = 256
 
@@ -36,6 +35,7 @@ class Load:
     spray: bool = True
     read_tags: int | None = None
     """The reads that PCIe lets the NIC have outstanding."""
+    psn_window: int = 1024
 
     @property
     def stride(self) -> int:

@@ -17,7 +17,8 @@ WIDE = NicConfig(data_width=1024, ports=4)
 MANY_QPS = NicConfig(qps=4096, contexts=8192)
 
 BULK = Load(64 * KIB)
-SMALL = Load(8, config=FOUR_PORTS)
+SMALL = Load(8, config=FOUR_PORTS, psn_window=2048)
+"""At a packet every 2 cycles, some 1,200 are sent before the first has its transport ACK."""
 
 _SIZES = (256, 257, 303, 1024, 4096, 4097, 7408, 64 * KIB)
 """257 is just over a beat of payload, 303 just over a beat of frame, 4,097 just over an MTU."""

@@ -10,7 +10,7 @@ from openrdma.verbs import QpAttributes
 from ...cluster import Cluster
 from ...cluster.node import Endpoint, Node
 from ...world.gpu import WARP, Steps, Thread, WrongResult
-from .load import FLAG_CREDITS, PSN_WINDOW, QUEUED_TOKENS, Load
+from .load import FLAG_CREDITS, QUEUED_TOKENS, Load
 
 _GPU_PAGE = 1 << 16
 
@@ -21,7 +21,7 @@ def _attributes(load: Load) -> QpAttributes:
     return QpAttributes(
         mtu=config.mtu,
         queue_depth=min(QUEUED_TOKENS, config.tokens // shares),
-        mpr=min(PSN_WINDOW, config.window_packets // shares) // MPR_PACKETS,
+        mpr=min(load.psn_window, config.window_packets // shares) // MPR_PACKETS,
         max_wimm=min(FLAG_CREDITS, config.flags // shares),
     )
 

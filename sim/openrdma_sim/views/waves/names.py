@@ -77,7 +77,5 @@ def states(component: Any, scope: str = "") -> dict[str, dict[int, str]]:
 
 
 def nic_states(config: NicConfig) -> dict[str, dict[int, str]]:
-    found: dict[str, dict[int, str]] = {}
-    for block in ("nscc", "faults"):
-        found |= states(blocks()[block](config), block)
-    return found
+    """Of the one state machine that the layout shows."""
+    return states(blocks()["faults"](config), "faults")

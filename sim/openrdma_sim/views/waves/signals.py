@@ -20,9 +20,8 @@ def _stream(stream: str, fields: str, *, ready: bool = True) -> list[tuple[str, 
     return [(label, signal_name(stream, name)) for label, name in zip(labels, names, strict=True)]
 
 
-def _inner(block: str, signals: str = "") -> list[tuple[str, str]]:
-    own = [(name.rpartition(".")[2], f"{block}.{name}") for name in signals.split()]
-    return [("state", f"{block}.{STATE}"), *own]
+def _inner(block: str, signals: str) -> list[tuple[str, str]]:
+    return [(name.rpartition(".")[2], f"{block}.{name}") for name in signals.split()]
 
 
 BLOCKS = {
@@ -42,7 +41,7 @@ BLOCKS = {
     ),
     "fetch": [*_stream("m_axi_dma_ar", "addr len"), *_stream("m_axi_dma_r", "last resp data")],
     "launch": _stream("launch.i", "work.packet.qp work.packet.psn cause"),
-    "sprayer": _stream("sprayer.o", _under("route", "port ev entropy")),
+    "sprayer": _stream("send_log.i", _under("route", "port ev entropy")),
     "send_log": _stream(
         "send_log.o", f"frame.opcode {_under('frame.packet', 'qp psn resent')} frame.size timestamp"
     ),
@@ -73,7 +72,7 @@ BLOCKS = {
     "events": _stream("events.event", "kind qp psn missing code"),
     "nscc": _stream("nscc.cwnd", "index entry.cwnd", ready=False),
     "faults": [
-        *_inner("faults"),
+        ("state", f"faults.{STATE}"),
         *_stream("faults.errors", "index entry.stopped entry.cause", ready=False),
     ],
 }

@@ -14,7 +14,7 @@ from ....model.timed.timing import DOORBELL_TO_READ, FRAME_TO_WRITE, READ_TO_FRA
 from ....world.kernel import NS, US, Kernel
 from ....world.settings import HostSettings
 from ..limits import limit
-from ..load import PSN_WINDOW, Load
+from ..load import Load
 
 _ACK_EVERY = 4
 
@@ -44,7 +44,9 @@ class GoBackN:
         now = self._kernel.now
         if now - self._heard_at > self._timeout:
             self._go_back(self._acked)
-        if now >= self._fetched_at and self._next < min(self._packets, self._acked + PSN_WINDOW):
+        if now >= self._fetched_at and self._next < min(
+            self._packets, self._acked + self._load.psn_window
+        ):
             self._cross(self._packet_time, self._arrive, self._next)
             self._next += 1
 
