@@ -101,6 +101,8 @@ def rtlil(component: wiring.Component, name: str) -> str:
     The design gets the ports `clk` and `rst`, unless it makes its own `sync` domain.
     """
     fragment = Fragment.get(component, None)
+    for block, _, _ in fragment.subfragments:
+        _name_inner_ports(block)
     pins = {}
     if "sync" not in fragment.domains:
         fragment.add_domains(domain := ClockDomain("sync"))
@@ -113,6 +115,27 @@ def rtlil(component: wiring.Component, name: str) -> str:
             fragment.add_statements("comb", wire)
         pins[port.name] = pin, PortDirection.Input if port.is_input else PortDirection.Output
     return _emit(build_netlist(fragment, ports=pins, name=name))
+
+
+def _name_inner_ports(fragment: Fragment) -> None:
+    """A part's port that is named like one of its block's gets the part's name in front.
+
+    Otherwise it is chance which of the two keeps the plain name in the block's scope.
+    """
+    taken = {signal.name for signal in _port_signals(fragment)}
+    for part, name, _ in fragment.subfragments:
+        _name_inner_ports(part)
+        for signal in _port_signals(part):
+            if signal.name in taken:
+                signal.name = f"{name}_{signal.name}"
+
+
+def _port_signals(fragment: Fragment) -> list[Signal]:
+    component = fragment.origins[0] if fragment.origins else None
+    if not isinstance(component, wiring.Component):
+        return []
+    values = [Value.cast(value) for _, _, value in component.signature.flatten(component)]
+    return [value for value in values if isinstance(value, Signal)]
 
 
 def _emit(netlist: Any) -> str:

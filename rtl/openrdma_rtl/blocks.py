@@ -64,7 +64,7 @@ BLOCKS: dict[str, Callable[[NicConfig], wiring.Component]] = {
     "events": lambda config: EventRing(sources=3),
     "publisher": Publisher,
     "faults": lambda config: Faults(config, sources=6),
-    "fence": lambda config: Fence(sections=16, longest=config.qps + config.reorder_pages),
+    "fence": lambda config: Fence(sections=17, longest=config.qps + config.reorder_pages),
     "registers": Registers,
     "table_writer": TableWriter,
 }

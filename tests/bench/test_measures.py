@@ -4,6 +4,7 @@ import pytest
 from amaranth import Module
 from amaranth.lib.memory import Memory
 
+from openrdma_sim.model.timed.timing import DOORBELL_TO_READ
 from openrdma_sim.signoff.bench import latency, rates, stream
 from openrdma_sim.signoff.bench.baselines import submission
 from openrdma_sim.signoff.bench.baselines.go_back_n import GoBackN
@@ -100,7 +101,8 @@ def test_go_back_n_loses_a_round_trip_for_each_loss():
 def test_each_way_to_submit_pays_its_own_costs():
     idle = submission.Work(1, 0, 64, puts=1)
     token, ibgda, proxy = (submission.run(method, idle)[0] for method in submission.METHODS)
-    assert ibgda - token == pytest.approx(3 * submission.L2_TRIP_NS + 1000, abs=100)
+    wqe_read_ns = 4 * DOORBELL_TO_READ + 1000
+    assert ibgda - token == pytest.approx(3 * submission.L2_TRIP_NS + wqe_read_ns)
     assert proxy - token == pytest.approx(submission.PROXY_POST_NS + 500)
 
 

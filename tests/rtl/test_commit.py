@@ -25,7 +25,7 @@ FIRST_MSN = 77
 STORES = (ActionKind.FLAG, ActionKind.COMPLETION)
 
 
-@pytest.mark.covers("flag-after-data")
+@pytest.mark.covers("placement")
 def test_commit(run_bench):
     run_bench("commit", small(qps=QPS), maker=f"{__name__}:WithFaults")
 

@@ -79,6 +79,18 @@ async def a_frame_is_refused_only_if_it_does_not_fit(dut):
 
 
 @cocotb.test()
+async def payload_is_kept_behind_any_number_of_probes(dut):
+    """They are held without being stored, as many as the queues behind the classifier take."""
+    rig = Rig(await Bench.start(dut))
+    assert await rig.frame(8)
+    rig.bench.set(judged_valid=1, judged_payload=rig.head, held=1)
+    await rig.bench.wait(2 * REQUESTS + 100)
+    rig.bench.set(held=0)
+    assert await rig.penalty() == 127
+    assert not await rig.frame(1)
+
+
+@cocotb.test()
 async def small_frames_are_limited_by_their_number(dut):
     rig = Rig(await Bench.start(dut))
     for frames in range(1, MOST_HELD + 1):

@@ -6,6 +6,7 @@ from amaranth.hdl import Fragment
 from amaranth.hdl._xfrm import LHSMaskCollector
 from amaranth.lib import wiring
 
+from openrdma.abi.config import NicConfig
 from openrdma_rtl.layouts import QpFault
 from openrdma_rtl.lib.bits import drive
 from openrdma_rtl.nic import Nic
@@ -13,7 +14,16 @@ from tests.common import slow
 
 from .common import small
 
-LEAN = small(reorder_pages=0, ipv6=False, srv6=False, data_width=256)
+CONFIGS = {
+    "small": small(),
+    "narrow": NicConfig(data_width=256),
+    "least": small(qps=4, mtu=256, reads=4, reorder_pages=0, ipv6=False, srv6=False),
+    # Tables that are otherwise in block RAM go into UltraRAM, and take a cycle longer.
+    "most": NicConfig(
+        data_width=1024, ports=8, qps=1 << 16, contexts=1 << 16, regions=1 << 16, reads=1024,
+        profiles=4096, reorder_pages=4096, fetch_bytes=1 << 20, rx_buffer_bytes=1 << 20,
+    ),
+}  # fmt: skip
 
 
 def undriven(design, inputs=()):
@@ -40,9 +50,9 @@ def undriven(design, inputs=()):
     return {name: hex(mask) for name, mask in masks.items() if mask}
 
 
-@pytest.mark.parametrize("config", [small(), *slow(LEAN)], ids=["whole", "lean"])
-def test_every_bit_that_the_nic_reads_is_driven(config):
-    nic = Nic(config)
+@pytest.mark.parametrize("name", ["small", *slow("narrow", "least", "most")])
+def test_every_bit_that_the_nic_reads_is_driven(name):
+    nic = Nic(CONFIGS[name])
     ports = nic.signature.flatten(nic)
     inputs = [signal for _, member, signal in ports if member.flow == wiring.In]
     # `busy` on the table bus is a wired OR, which a block that is never busy leaves alone.

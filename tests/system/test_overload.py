@@ -45,9 +45,12 @@ def test_an_incast_of_flags_loses_nothing(kind, tmp_path, senders, qps, size):
     found = run(incast(tmp_path, senders, f"bytes = {size}\nmessage = 8\ncount = {qps}\n"), kind)
     assert found["ok"], found["errors"]
     assert found["nodes"][0]["counters"]["flags"] == senders * qps * size // 8
-    for name in ("rx_overruns", "rx_no_buffer", "tx_resent"):
+    for name in ("rx_overruns", "rx_no_buffer"):
         assert [node["counters"][name] for node in found["nodes"]] == [0] * (senders + 1), name
     assert not any(flow["lost"] for flow in found["flows"])
+    # Seven senders queue more in the switch than drains in a timeout, so some resend needlessly.
+    needless = found["nodes"][0]["counters"]["rx_duplicates"] if senders == 7 else 0
+    assert sum(flow["resent"] for flow in found["flows"]) == needless
 
 
 def flood(network, nics, **attributes):

@@ -64,7 +64,7 @@ class Faults(wiring.Component):
         notices_sent = self._notify(m, fault, qp, recording & first)
 
         requests = Cat(source.valid for source in sources)
-        looked_up = delayed(m, "looked_up", choosing, errors.latency)
+        looked_up = delayed(m, "looked_up", choosing, max(errors.latency, qps.latency))
         copied = delayed(m, "copied", recording, WRITE_LATENCY - 1)
         with m.FSM():
             with m.State("CHOOSE"), m.If(requests.any() & notices_sent):

@@ -88,7 +88,8 @@ class RxBuffer(wiring.Component):
     def _free(self, m: Module) -> tuple[Signal, Signal]:
         """The first beat that is in use, and how many frames are held."""
         tail, judged = Signal(log2(self._depth)), Signal(log2(self._depth))
-        frames = Signal(range(2 * REQUESTS))
+        # Probes and trimmed packets are held even if `crowded`, until all queues behind are full.
+        frames = Signal(range(8 * REQUESTS))
         with m.If(self.held != self.released.valid):
             m.d.sync += frames.eq(frames + Mux(self.held, 1, -1))
         with m.If(self.judged.valid):

@@ -60,7 +60,7 @@ class Classifier(wiring.Component):
     `lost` to a full RX buffer still has its headers, which is all that most kinds need.
     `held` pulses for each request that will release its part of the RX buffer.
 
-    Throughput: a frame a cycle. Latency: 3 cycles.
+    Throughput: a frame a cycle. Latency: 3 cycles, or 4 if its QP table is in UltraRAM.
     """
 
     def __init__(self, config: NicConfig) -> None:
@@ -85,7 +85,7 @@ class Classifier(wiring.Component):
         self._recognise(m, p)
         p.step()
         self._measure(p)
-        p.step()
+        p.wait_for("qp")
         self._judge(m, p)
         m.d.sync += self.requests.valid.eq(p.valid & (p.kind != ArrivalKind.DISCARD))
         m.d.sync += self.feedback.valid.eq(p.valid & p.to_requester)

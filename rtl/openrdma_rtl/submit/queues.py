@@ -133,7 +133,9 @@ class TokenQueues(wiring.Component):
         self._heads.write(p.qp, after, counted, host=HostWrite(self.tables, tables.QP_START))
         self._heads.share(self.heads)
         shallow = minus(head, p.deep_at)[-1]
-        m.d.sync += [self.wake.valid.eq(counted & (shallow | refused)), self.wake.payload.eq(p.qp)]
+        # Only the first refusal wakes the QP, so a flood of bad tokens takes no turns from others.
+        wakes = counted & ~shut.any() & (shallow | refused)
+        m.d.sync += [self.wake.valid.eq(wakes), self.wake.payload.eq(p.qp)]
 
         put, signal = _views(p)
         # An empty put's extent is all ones, which sets EMPTY too.

@@ -12,7 +12,7 @@ from ..lib.stream import fired, link
 from ..receive.buffer import REQUESTS
 from .part import Part, Section, broadcast
 
-_IN_REORDER = ("deciding", "acting", "replies_due", "replies_waiting", "bitmaps")
+_IN_REORDER = ("deciding", "refusing", "acting", "replies_due", "replies_waiting", "bitmaps")
 
 
 class Receive(Part):

@@ -75,7 +75,7 @@ class ReorderWindow(wiring.Component):
                 "answers": Out(stream.Signature(ANSWER)),
                 "faults": Out(stream.Signature(layouts.QpFault)),
                 "done": Out(1),
-                "sections": Out(SECTION).array(5),
+                "sections": Out(SECTION).array(6),
                 "counts": Out(COUNTS),
             }
         )
@@ -117,6 +117,7 @@ class ReorderWindow(wiring.Component):
         # An action may leave its queue in the cycle of `enqueued`, so what enters also waits.
         stretches = [
             (accept.decisions.valid, actions.issued),
+            (actions.fault_queued, fired(actions.faults)),
             (actions.enqueued, fired(actions.o)),
             *((section.enters, section.leaves) for section in replies.sections),
             (fired(bitmaps.i), bitmaps.done),

@@ -56,6 +56,7 @@ class Actions(wiring.Component):
                 "enqueued": Out(1),
                 "issued": Out(1),
                 "failed": Out(1),
+                "fault_queued": Out(1),
             }
         )
 
@@ -79,6 +80,7 @@ class Actions(wiring.Component):
         faults, fault_room = slack_queue(m, "faults", fault, _QUEUE, p.latency + 2)
         link(m, actions, self.o)
         link(m, faults, self.faults)
+        m.d.comb += self.fault_queued.eq(fault.valid)
         m.d.sync += room.eq(action_room & fault_room)
         return m
 

@@ -132,7 +132,18 @@ def _places(
 
 
 def from_ram(netlist: nir.Netlist, value: nir.Value) -> bool:
-    """Whether it is a whole entry, straight from a read port."""
+    """Whether it is a whole entry, from a read port or from that port's output register."""
+    cell = netlist.cells[value[0].cell] if value[0].is_cell else None
+    if isinstance(cell, nir.FlipFlop) and value == outputs(value[0].cell, len(cell.data)):
+        enabled = netlist.cells[cell.data[0].cell] if cell.data[0].is_cell else None
+        loads = enabled.assignments if isinstance(enabled, nir.AssignmentList) else ()
+        return any(
+            _is_read_data(netlist, it) for it in (cell.data, *(load.value for load in loads))
+        )
+    return _is_read_data(netlist, value)
+
+
+def _is_read_data(netlist: nir.Netlist, value: nir.Value) -> bool:
     port = netlist.cells[value[0].cell] if value[0].is_cell else None
     return isinstance(port, nir.SyncReadPort) and value == outputs(value[0].cell, port.width)
 
