@@ -70,7 +70,7 @@ def _surroundings(h, block, inside, state):
     h.source("read", block.reads)
     h.m.d.comb += block.room.eq(h.free("room"))
     for row in range(2):
-        h.given(inside.entry("window", row).as_value() == 0)
+        h.given(inside.entry("bitmaps", row).as_value() == 0)
     h.given(state.top == state.expected[BIT:NEAR])
 
 
@@ -79,7 +79,7 @@ def _window_lemmas(h, inside, state, psn, ahead, before):
     valid = [inside("issued__valid"), *(inside(f"valid_{n}") for n in range(1, _STAGES))]
     live = [v & ~op.reads for v, op in zip(valid, ops, strict=True)]
     serving, expected = inside("serving"), state.expected.as_value()
-    h.lemma("software_is_quiet", ~inside("window_host_waiting") & ~inside("states_host_waiting"))
+    h.lemma("software_is_quiet", ~inside("bitmaps_host_waiting") & ~inside("states_host_waiting"))
     h.lemma("even_distance", ~any_of([a & b for a, b in pairwise([*live, live[0]])]))
 
     in_loop = (inside("tickets") - serving)[:2]
@@ -92,12 +92,12 @@ def _window_lemmas(h, inside, state, psn, ahead, before):
         goes_on = waits == 0, op.sound, op.psn[:BIT] == 0
         h.lemma(f"op_{n}_goes_on_first", implies(live[n] & op.continues, *goes_on))
     for n in 2, 3:
-        word = _current(h, inside, "window", ops[n].psn[BIT])
+        word = _current(h, inside, "bitmaps", ops[n].psn[BIT])
         entries = {"word": word, "state": state}
         fresh = (inside(f"{it}_{n}").as_value() == entries[it].as_value() for it in entries)
         h.lemma(f"stage_{n}_is_fresh", implies(live[n] & (ops[n].qp == 0), *fresh))
 
-    word = _current(h, inside, "window", psn[BIT])
+    word = _current(h, inside, "bitmaps", psn[BIT])
     bit = (word.last | word.other).bit_select(psn[:BIT], 1)
     h.lemma("bit_means_accepted", implies(ahead < MPR_PACKETS, bit == before))
     beyond = (ahead >= MPR_PACKETS) & (ahead < 3 * _QUARTER // 2)

@@ -44,7 +44,7 @@ class Checkpoints(wiring.Component):
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
-        checkpoints = Table(m, "checkpoints", _Checkpoint, self._config.qps)
+        checkpoints = Table(m, "latest", _Checkpoint, self._config.qps)
         p = Pipeline(m, self.i)
         p.item = item = self.i.p
         p.read("checkpoint", checkpoints, item.qp, bypass=True)

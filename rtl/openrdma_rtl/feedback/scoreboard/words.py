@@ -61,7 +61,7 @@ class Words(wiring.Component):
 
     def _update(self, m: Module, p: Pipeline) -> None:
         size = depth(self._config, tables.SCOREBOARD)
-        words, job = Table(m, "words", WINDOW_WORD, size), p.access.job
+        words, job = Table(m, "bitmaps", WINDOW_WORD, size), p.access.job
         base = job.scoreboard_base[: log2(size)]
         p.index = in_slice(base, job.scoreboard_bits, p.access.first[BIT:])
         p.step()

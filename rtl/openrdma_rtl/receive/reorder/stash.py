@@ -50,7 +50,7 @@ class Stash(wiring.Component):
 
     def elaborate(self, platform: object) -> Module:
         m = Module()
-        slots = Table(m, "stash", self._slot, self._config.flags)
+        slots = Table(m, "slots", self._slot, self._config.flags)
         jobs = self._queue(m)
         slots.write(jobs.p.index, jobs.p.slot, fired(jobs) & jobs.p.stores, cleared_by=self.tables)
 

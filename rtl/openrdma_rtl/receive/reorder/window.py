@@ -79,7 +79,7 @@ class Window(wiring.Component):
         # The loop must be an even number of stages long.
         sizes = (rows, _Word.as_shape().size), (self._config.qps, _State.as_shape().size)
         latency = 4 if any(style_for(*size) == RamStyle.ULTRA for size in sizes) else 2
-        words = Table(m, "window", _Word, rows, latency=latency)
+        words = Table(m, "bitmaps", _Word, rows, latency=latency)
         states = Table(m, "states", _State, self._config.qps, latency=latency)
 
         issued = new_pulses(_Op, "issued")
