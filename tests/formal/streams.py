@@ -1,10 +1,8 @@
-"""Proofs of the stream parts, the queues and the set of marked QPs."""
+"""Proofs of the stream parts and the queues."""
 
-from amaranth import Array, Cat, Mux, Signal
+from amaranth import Cat, Mux, Signal
 
 from openrdma_rtl.lib import stream
-from openrdma_rtl.lib.bits import struct
-from openrdma_rtl.lib.dirty import DIRTY_LATENCY, dirty_set
 from openrdma_rtl.lib.fifo import queue, slack_queue
 from openrdma_rtl.lib.pipeline import Pipeline
 from openrdma_rtl.lib.stream import fired, new_stream, pulses
@@ -146,33 +144,6 @@ def slack_queues(h):
     h.cover("slack_fills", ~room & (count == depth - 1))
 
 
-def marked_set(h):
-    size = 2
-    marks = [h.source("urgent", pulses(1).create(path=("urgent",))), h.new_source("patient", 1)]
-    clearing = Signal(struct(index=1, done=1), name="sweep")
-    with h.m.If(~clearing.done):
-        h.m.d.sync += clearing.eq(clearing.as_value() + 1)
-    bus = Signal(struct(index=1, clearing=1), name="bus")
-    h.m.d.comb += [bus.index.eq(clearing.index), bus.clearing.eq(~clearing.done)]
-    o, level = dirty_set(h.m, "set", size, bus, marks)
-    h.sink("set", o)
-    h.steady("set", o)
-
-    # A mark is honoured by an offer that begins after it.
-    watched = h.fixed("watched", 1)
-    hits = Array([marks[0].valid, fired(marks[1])])
-    marked = clearing.done & Cat(hits[n] & (marks[n].payload == watched) for n in range(2)).any()
-    offered = h.fresh(o) & (o.p == watched)
-    owed = Signal(name="owed")
-    h.m.d.sync += owed.eq(marked | owed & ~offered)
-    h.promise("set_gives_only_what_was_marked", implies(offered, owed))
-    h.within("set_loses_no_mark", DIRTY_LATENCY + 2, owed & ~o.valid)
-    others = Signal(range(size + 2), name="others_first")
-    h.m.d.sync += others.eq(Mux(owed & ~offered, others + h.fresh(o), 0))
-    h.promise("set_takes_turns", others <= size)
-    h.cover("set_fills", level == size)
-
-
 PROOFS = (
     Proof(
         handshakes,
@@ -209,16 +180,5 @@ PROOFS = (
             Fault(Edit("lib/fifo.py", "in_flight - 2)", "in_flight)"), "slack_within_capacity"),
         ),
         depth=16,
-    ),
-    Proof(
-        marked_set,
-        faults=(
-            Fault(
-                Edit("lib/dirty.py", "p.index, bypass=True)", "p.index)"),
-                "set_gives_only_what_was_marked",
-            ),
-        ),
-        depth=16,
-        sizes=(BLOCK_RAM,),
     ),
 )

@@ -4,12 +4,12 @@ from pathlib import Path
 
 import pytest
 
-from . import commit, credits, protection, reorder, streams, table
+from . import commit, credits, dirty, protection, reorder, streams, table
 from .proof import RTL, edited, outline
 
 PROOFS = [
     proof
-    for part in (streams, table, credits, reorder, commit, protection)
+    for part in (streams, table, credits, dirty, reorder, commit, protection)
     for proof in part.PROOFS
 ]
 FAULTS = [(proof, fault) for proof in PROOFS for fault in proof.faults]
