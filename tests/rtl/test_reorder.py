@@ -478,7 +478,7 @@ async def all_that_is_due_lies_in_a_section_of_the_fence(dut, idle, stall):
     for _ in range(12):
         for peer in rig.rng.choices(peers, k=rig.rng.choice([1, 20])):
             rig.send(peer, peer.next_packet(5, hold_first=False), ar=1)
-        inside, undone = [0] * 5, len(rig.cases)
+        inside, undone = [0] * 6, len(rig.cases)
         while undone or any(inside):
             await rig.bench.wait()
             undone -= int(dut.done.value)

@@ -28,6 +28,8 @@ class Node:
 
     def __init__(self, link: Link) -> None:
         self.link = link
+        # Our simulators add this pin for lock step. A user's own design has only the NIC's ports.
+        self._admission = getattr(link.pins, "admission", None)
         doorbell, control, receiver = Doorbell(link), Control(link), Receiver(link)
         reads, writes = DmaReads(link), DmaWrites(link)
         self._receiver = receiver
@@ -70,7 +72,7 @@ class Node:
         if not self._in_reset:
             for handshake in self.link.handshakes.values():
                 handshake.moves()
-            if (admission := int(self.link.pins.admission.value)) & 1:
+            if self._admission is not None and (admission := int(self._admission.value)) & 1:
                 self.link.send(Kind.ADMISSION, value=admission >> 1)
 
     def sample(self) -> None:
