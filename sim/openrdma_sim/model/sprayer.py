@@ -17,6 +17,8 @@ class Sprayer:
         """For each profile and port, where the walk goes on."""
         self.skipped: dict[int, set[int]] = defaultdict(set)
         """For each profile, the EV indices in SKIP."""
+        self.empty_words = 0
+        """Whole health words that the last walk passed without finding an EV."""
 
     def pick_port(self, candidates: int) -> int:
         """The least loaded of a mask of ports, which must not be empty."""
@@ -45,7 +47,9 @@ class Sprayer:
                 skipped.remove(ev)
             elif self.tables.health[health_index(path, ev)].usable >> ev % HEALTH_WORD & 1:
                 self.places[path.profile, port] = (place + 1) % len(evs)
+                self.empty_words = max(0, place // HEALTH_WORD + -start // HEALTH_WORD)
                 return ev
+        self.empty_words = 2 * len(evs) // HEALTH_WORD
         return evs[0]
 
     def skip(self, path: Entry, entropy: int) -> None:

@@ -14,7 +14,7 @@ from ..translation import beats
 from .mac import Mac
 from .replies import Replies
 from .reporter import Reporter
-from .timing import PACKET_CYCLES, Alarm, Bus
+from .timing import EMPTY_WORD_CYCLES, PACKET_CYCLES, Alarm, Bus
 
 REPLIES_IN_A_ROW = 8
 """Replies go first, but a waiting packet gets its turn after this many."""
@@ -102,7 +102,11 @@ class Egress:
         if not (free := self._with_room(up)):
             return False
         port = self.sprayer.pick_port(free)
-        self._send(job, port, self.sprayer.pick_ev(job.qp.path, port) if ev is None else ev)
+        least_cycles = PACKET_CYCLES
+        if ev is None:
+            ev = self.sprayer.pick_ev(job.qp.path, port)
+            least_cycles += EMPTY_WORD_CYCLES * self.sprayer.empty_words
+        self._send(job, port, ev, least_cycles)
         return True
 
     def _with_room(self, ports: int) -> int:
@@ -119,7 +123,7 @@ class Egress:
         if job.descriptor and job.descriptor.is_write:
             self.reporter.log(job.qp, job.descriptor, ev)
 
-    def _send(self, job: Job, port: int, ev: int) -> None:
+    def _send(self, job: Job, port: int, ev: int, least_cycles: int) -> None:
         node, qp, frame = self.node, job.qp, b"".join(job.pieces)
         if job.body:
             job.body.payload, entry = frame, ev_entry(node.tables, qp.path, ev)
@@ -127,7 +131,7 @@ class Egress:
             frame = build_frame(job.body, node.settings, qp.attrs, qp.path, entry, now)
         self._account(job, ev)
         self.sprayer.charge(port, len(frame))
-        cycles = max(PACKET_CYCLES, beats(0, len(frame), node.config.beat_bytes))
+        cycles = max(least_cycles, beats(0, len(frame), node.config.beat_bytes))
         whole_at = self.bus.occupy(self.agenda.now, cycles)
         start = self.macs[port].enqueue(whole_at, len(frame))
         self.agenda.at(whole_at, self.outputs.transmit, start, port, frame)

@@ -18,6 +18,8 @@ RESPONSE_CYCLES = 9
 """From a write's response to the flag or ACK that waited for it."""
 PACKET_CYCLES = 2
 """The least between two packets that are sent."""
+EMPTY_WORD_CYCLES = 4
+"""A frame takes this much longer for each word of path health that has no EV for it."""
 FRAME_CYCLES = 2
 """The least between two requests that are served, and between two frames of feedback."""
 REGISTER_CYCLES = 4
