@@ -33,7 +33,11 @@ def route(design: Design) -> dict[str, Any]:
             "routing needs nextpnr: use `uv run --extra route`, or install openrdma[route]"
         ) from None
     yosys, verilog = toolchain.yosys(), design.verilog()
-    script = f"read_verilog design.v; synth_ecp5 -top {design.top} -json netlist.json"
+    # The ECP5 has no UltraRAM, and Yosys fails on a memory that asks for one.
+    script = (
+        'read_verilog design.v; setattr -set ram_style "block" a:ram_style=ultra; '
+        f"synth_ecp5 -top {design.top} -json netlist.json"
+    )
 
     def run(folder: Path) -> None:
         (folder / "design.v").write_bytes(verilog.read_bytes())
