@@ -10,6 +10,7 @@ from openrdma_sim.model import ModelBackend
 from openrdma_sim.model.headers import NackReason, Opcode, Peth, Tseth
 from openrdma_sim.model.timed import dma
 from openrdma_sim.scenario import load, run
+from tests.common import slow
 
 from .flows import Flow, Tap, counter
 from .peer import FIRST_PSN, PORT, Peer
@@ -105,7 +106,7 @@ def test_a_flood_of_small_writes_overruns_the_queue_and_each_is_accounted_for(ne
 
 
 @pytest.mark.covers("overload")
-@pytest.mark.parametrize("nscc", [True, False])
+@pytest.mark.parametrize("nscc", [True, *slow(False)])
 def test_a_slow_memory_stops_no_qp_and_marks_no_path(network, nics, nscc):
     """Four senders, each as slow as that memory, whose QPs may retry only once."""
     cluster = network(nics, nodes=5, **SLOW_MEMORY)
