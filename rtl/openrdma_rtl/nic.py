@@ -23,10 +23,11 @@ from openrdma.abi.config import NicConfig
 from .lib import axi
 from .lib.bits import Expr
 from .lib.stream import link
+from .lib.table import broadcast
 from .submit.doorbell import doorbell_bus
 from .top.control import Control
 from .top.feedback import Feedback
-from .top.part import broadcast, fan_in
+from .top.part import fan_in
 from .top.receive import Receive
 from .top.transmit import Transmit
 from .top.writes import Writes

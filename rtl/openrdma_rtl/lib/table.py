@@ -269,3 +269,9 @@ class Table:
 
 def publish(m: Module, port: Expr, index: Expr, entry: Expr, enable: Expr) -> None:
     m.d.comb += [port.valid.eq(enable), port.index.eq(index), port.entry.eq(entry)]
+
+
+def broadcast(m: Module, writes: Expr, *mirrors: Expr) -> None:
+    """The writes to a table, to each block that keeps a mirror of it."""
+    for mirror in mirrors:
+        publish(m, mirror, writes.index, writes.entry, writes.valid)

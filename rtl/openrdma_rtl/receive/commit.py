@@ -14,7 +14,7 @@ from ..lib.fifo import queue_latency, slack_queue
 from ..lib.psn import Psn
 from ..lib.ram import updates
 from ..lib.stream import Stream, link, new_pulses, pulses
-from ..lib.table import publish
+from ..lib.table import broadcast
 from ..lib.table_bus import TABLE_BUS, extend_bus
 from .acks import ENTRY_LATENCY, AckQueue, Due
 from .landing import IN_FLIGHT, Landing
@@ -78,7 +78,7 @@ class Commit(wiring.Component):
         m.submodules.stores = stores = Landing(self._config, _Reply, _STORES)
         responses = self.payload_responses, self.flag_responses
         for landing, answers, faults in zip((payload, stores), responses, self.faults, strict=True):
-            publish(m, landing.errors, self.errors.index, self.errors.entry, self.errors.valid)
+            broadcast(m, self.errors, landing.errors)
             link(m, answers, landing.responses)
             link(m, landing.faults, faults)
 

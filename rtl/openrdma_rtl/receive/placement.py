@@ -12,7 +12,7 @@ from ..lib.fifo import slack_queue
 from ..lib.mover import IN_FLIGHT, Mover, within_page
 from ..lib.ram import updates
 from ..lib.stream import Stream, drain, fired, free, link, new_pulses, pulses
-from ..lib.table import publish
+from ..lib.table import broadcast
 from ..lib.table_bus import TABLE_BUS, extend_bus
 from ..translation import PageWalk, axi_length
 
@@ -66,7 +66,7 @@ class Placement(wiring.Component):
         depths = [size // config.beat_bytes for size in sizes if size]
         m.submodules.mover = mover = Mover(config.data_width, depths, _Note, config.mtu)
         for port, source in zip(mover.writes, (self.received, self.parked), strict=False):
-            publish(m, port, source.index, source.entry, source.valid)
+            broadcast(m, source, port)
         self._issue(m, self._translate(m), mover.i)
 
         beat, done = mover.o.p, mover.done

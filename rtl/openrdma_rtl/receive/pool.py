@@ -14,7 +14,7 @@ from ..lib.pipeline import Pipeline
 from ..lib.ram import updates
 from ..lib.repeat import repeat
 from ..lib.stream import Stream, fired, link, new_pulses, new_stream, pulses
-from ..lib.table import Table, publish
+from ..lib.table import Table, broadcast
 from ..lib.table_bus import TABLE_BUS, extend_bus
 from .parking import Parking, pages_to_write, parks
 
@@ -72,8 +72,8 @@ class ReorderPool(wiring.Component):
         m = Module()
         m.submodules.parking = parking = Parking(self._config)
         extend_bus(m, self.tables, parking)
-        for sink, source in ((parking.received, self.received), (self.parked, parking.parked)):
-            publish(m, sink, source.index, source.entry, source.valid)
+        broadcast(m, self.received, parking.received)
+        broadcast(m, parking.parked, self.parked)
         link(m, self.emptied, parking.emptied)
 
         to_direct = new_pulses(_Direct, "to_direct")

@@ -11,7 +11,6 @@ from openrdma.abi.config import NicConfig
 from ..blocks import nic_block
 from ..lib.bits import Expr
 from ..lib.stream import Stream, fired, link
-from ..lib.table import publish
 
 
 class Section(NamedTuple):
@@ -57,9 +56,3 @@ def fan_in(m: Module, sources: Iterable[Stream], sinks: Iterable[Stream]) -> Non
     """Into a block's array of inputs, of which the first has the highest priority."""
     for source, sink in zip(sources, sinks, strict=True):
         link(m, source, sink)
-
-
-def broadcast(m: Module, writes: Expr, *mirrors: Expr) -> None:
-    """The writes to a table, to each block that keeps a mirror of it."""
-    for mirror in mirrors:
-        publish(m, mirror, writes.index, writes.entry, writes.valid)

@@ -9,8 +9,9 @@ from openrdma.abi.config import NicConfig
 from ..layouts import BACKLOG
 from ..lib.fifo import queue
 from ..lib.stream import fired, link
+from ..lib.table import broadcast
 from ..receive.buffer import REQUESTS
-from .part import Part, Section, broadcast
+from .part import Part, Section
 
 _IN_REORDER = ("deciding", "refusing", "acting", "replies_due", "replies_waiting", "bitmaps")
 

@@ -6,7 +6,8 @@ from openrdma.abi.config import NicConfig
 
 from ..lib.bits import drive
 from ..lib.stream import Stream, link
-from .part import Part, Section, broadcast
+from ..lib.table import broadcast
+from .part import Part, Section
 
 
 class Transmit(Part):

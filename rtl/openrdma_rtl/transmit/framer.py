@@ -18,7 +18,7 @@ from ..lib.mover import IN_FLIGHT, Mover
 from ..lib.pipeline import Pipeline
 from ..lib.ram import updates
 from ..lib.stream import Stream, fired, new_pulses, new_stream, pulses
-from ..lib.table import Table, publish
+from ..lib.table import Table, broadcast
 from ..lib.table_bus import TABLE_BUS
 from .headers import PEER_FIELDS, ROUTED, SETTINGS, Headers, header_bytes
 
@@ -60,7 +60,7 @@ class Framer(wiring.Component):
         m.submodules.mover = mover = Mover(
             config.data_width, [config.fetch_bytes // config.beat_bytes], _NOTE
         )
-        publish(m, mover.writes[0], self.fetched.index, self.fetched.entry, self.fetched.valid)
+        broadcast(m, self.fetched, mover.writes[0])
         p = self._look_up(m, paths)
         m.submodules.headers = headers = Headers(config, p.path.shape())
         m.d.comb += headers.settings.eq(self.settings)

@@ -25,7 +25,7 @@ from ...lib.fifo import queue, slack_queue
 from ...lib.pipeline import Pipeline
 from ...lib.ram import updates
 from ...lib.stream import Stream, fired, link, new_pulses
-from ...lib.table import Table, publish
+from ...lib.table import Table, broadcast
 from ...lib.table_bus import TABLE_BUS, extend_bus
 from ..sacks import ANSWER
 from .accept import COUNTS, MOST_LATENCY, Accept
@@ -107,8 +107,7 @@ class ReorderWindow(wiring.Component):
         link(m, replies.o, bitmaps.i)
         link(m, bitmaps.reads, window.reads)
         link(m, window.words, bitmaps.words)
-        refusals = accept.refusals
-        publish(m, bitmaps.refusals, refusals.index, refusals.entry, refusals.valid)
+        broadcast(m, accept.refusals, bitmaps.refusals)
         link(m, bitmaps.o, self.answers)
 
         self._count(m, accept, actions)
