@@ -8,17 +8,17 @@ runtime and one precompiled header, and its own files are compiled in a few larg
 import shlex
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
+from functools import cache
 from pathlib import Path
 
-from . import toolchain
+from . import gating, toolchain
 from .cache import cached, digest
 
 FAST = "-O1"
 QUICK = "-Og"
 """Compiles in half the time. It is for a simulator that waits for Python anyway."""
 _RUNS_ONCE = "-O0"
-_COUNTING = "-O2 -march=native -fprofile-generate"
-_TRAINED = "-O2 -march=native -fprofile-use"
+_HOT = "-O3"
 
 _VARIABLES = (
     *("CXX", "CXXFLAGS", "CPPFLAGS", "LDFLAGS", "LDLIBS", "VERILATOR_ROOT"),
@@ -32,20 +32,33 @@ _ANYWHERE = ["-fPIC", "-fno-semantic-interposition"]
 _SELDOM_TRUE = "#define if(...) if (__builtin_expect(static_cast<bool>(__VA_ARGS__), 0))"
 _DESIGN_HEADER = '#include "Vtop__pch.h"'
 _BY_LIKELIHOOD = "-freorder-blocks-algorithm=stc"
+_EXTENSIONS = {"avx2": "-mavx2", "bmi1": "-mbmi", "bmi2": "-mbmi2", "popcnt": "-mpopcnt"}
+"""By Linux's names. Wide buses and CRCs run a tenth sooner with them."""
 _SMALL_BYTES = 1 << 20
 """Less C++ than this is not worth a group of its own."""
+
+
+@cache
+def processor_flags() -> list[str]:
+    """What is built with them runs only on a processor that has them too."""
+    about = Path("/proc/cpuinfo")
+    words = set(about.read_text("utf-8").split()) if about.exists() else set()
+    return [flag for name, flag in _EXTENSIONS.items() if name in words]
 
 
 class Build:
     """`folder` holds Verilator's output, and `own` the sources that go with it."""
 
-    def __init__(self, tool: toolchain.Tool, folder: Path, own: Sequence[Path]) -> None:
-        self._tool, self._folder, self._own = tool, folder, own
+    def __init__(
+        self, tool: toolchain.Tool, folder: Path, own: Sequence[Path], gated: gating.Files
+    ) -> None:
+        self._tool, self._folder, self._own, self._gated = tool, folder, own, gated
         self._made = made = self._ask_make()
         flags = [flag for flag in made["CXXFLAGS"] + made["CPPFLAGS"] if flag != "-MMD"]
-        # These say whether this design has waves, VPI or coverage. The runtime is one for all.
+        # These say whether this design has waves, VPI, coverage or gating. One runtime serves all.
         self._features = [flag for flag in flags if flag.startswith("-DVM_")]
-        self._compiler = [*made["CXX"], *_ANYWHERE, *(f for f in flags if f not in self._features)]
+        self._compiler = [*made["CXX"], *_ANYWHERE, *processor_flags()]
+        self._compiler += [flag for flag in flags if flag not in self._features]
         # A precompiled header serves only the very compiler that made it.
         self._run([*made["CXX"], "--version"], folder / "version.log")
         self._versions = tool.version, (folder / "version.log").read_text()
@@ -60,30 +73,12 @@ class Build:
         command = [
             *made["CXX"],
             *made["LDFLAGS"],
-            *level.split(),
             *objects,
             *libraries,
             "-o",
             str(product),
         ]
         self._run(command, self._folder / "link.log")
-
-    def link_trained(
-        self,
-        product: Path,
-        train: Callable[[Path], None],
-        search: Sequence[Path],
-        report: Callable[[int, int], None],
-    ) -> None:
-        """Lays the code out by the branches that it takes while `train` runs it in a subprocess.
-
-        That takes four times as long to build as FAST, and runs a quarter sooner, but only on a
-        processor like this one.
-        """
-        if self._is_gcc:
-            self.link(product, _COUNTING, search, report)
-            train(product)
-        self.link(product, _TRAINED if self._is_gcc else FAST, search, report)
 
     def _objects(self, level: str, report: Callable[[int, int], None]) -> list[Path]:
         pool = ThreadPoolExecutor(toolchain.cores())
@@ -116,14 +111,14 @@ class Build:
             [self._folder / f"{name}.cpp" for name in self._made[kind]]
             for kind in ("VM_FAST", "VM_SLOW")
         )
+        fast += self._gated.control
         if _size(fast + slow) < _SMALL_BYTES:
-            yield level, [*fast, *slow, *self._own]
+            yield level, [*fast, *self._gated.datapath, *slow, *self._own]
             return
-        groups: list[list[Path]] = [[] for _ in range(toolchain.cores())]
-        for file in sorted(fast, key=lambda file: -file.stat().st_size):
-            min(groups, key=_size).append(file)
-        min(groups, key=_size).extend(self._own)
-        yield from ((level, group) for group in groups if group)
+        if self._gated.datapath:
+            yield from ((_HOT, group) for group in _share_out(self._gated.datapath, self._own))
+        own = () if self._gated.datapath else self._own
+        yield from ((level, group) for group in _share_out(fast, own))
         yield _RUNS_ONCE, slow
 
     def _compile(self, name: str, header: Path, level: str, files: list[Path]) -> Path:
@@ -135,7 +130,7 @@ class Build:
         (self._folder / f"{name}.cpp").write_text("\n".join([*lines, ""]))
         # The header was precompiled with optimization, and serves only where that is on.
         first = [] if level == _RUNS_ONCE else ["-include", str(header)]
-        options = [*level.split(), *[_BY_LIKELIHOOD] * self._is_gcc]
+        options = [level, *[_BY_LIKELIHOOD] * self._is_gcc]
         command = [*self._compiler, *options, "-I..", *first, "-c", f"{name}.cpp"]
         self._run(command, self._folder / f"{name}.log")
         return self._folder / f"{name}.o"
@@ -160,6 +155,15 @@ class Build:
 
     def _run(self, command: Sequence[str | Path], log: Path) -> None:
         toolchain.run(command, log, self._tool.environment())
+
+
+def _share_out(files: Sequence[Path], last: Sequence[Path]) -> list[list[Path]]:
+    """Among the cores. `last` stays together."""
+    groups: list[list[Path]] = [[] for _ in range(toolchain.cores())]
+    for file in sorted(files, key=lambda file: -file.stat().st_size):
+        min(groups, key=_size).append(file)
+    min(groups, key=_size).extend(last)
+    return [group for group in groups if group]
 
 
 def _is_plain_logic(file: Path) -> bool:

@@ -1,16 +1,18 @@
 """Compiles Verilog with Verilator, cached by the content of all that goes in."""
 
-import platform
 import re
 import shutil
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from hashlib import sha256
 from pathlib import Path
 
-from . import cxx, toolchain
+from . import cxx, gating, toolchain
 from .aliases import plain
 from .cache import cached, digest
 from .progress import step
+
+NOT_GATED = "not-gated.txt"
+"""Beside a simulator that could not be gated. It says why."""
 
 _PRODUCT = "simulator"
 _VERILATE = [
@@ -40,39 +42,50 @@ def build(
     waves: bool,
     level: str = cxx.FAST,
     search: Sequence[Path] = (),
-    train: Callable[[Path], None] | None = None,
+    gated: bool = False,
 ) -> Path:
     """The program or library that these Verilog, C++ and control files make.
 
     `level` is how hard the compiler works. `search` tells the linker where libraries lie today, and
-    is no part of the result. `train` takes the place of `level`: see `cxx.Build.link_trained`.
+    is no part of the result. With `gated`, the C++ gets `VM_GATED` and the class of `gating.gate`,
+    if the design allows that.
     """
     tool = toolchain.verilator()
     sources = [name for name in files if name.endswith((".v", ".sv", ".vlt"))]
     arguments = [*_VERILATE, *(_WAVES if waves else []), *flags, "--top-module", top, *sources]
-    if train:
-        arguments += ["--output-split-cfuncs", "2000"]
     if tool.prefix:
         libraries = tool.prefix / "lib"
         arguments += ["-CFLAGS", f"-I{tool.prefix / 'include'}"]
         arguments += ["-LDFLAGS", f"-L{libraries} -Wl,-rpath,{libraries}"]
+
+    def verilate(folder: Path, more: Sequence[str] = ()) -> None:
+        toolchain.run(
+            [tool.program, *arguments, *more], folder / "verilator.log", tool.environment()
+        )
+
+    def write_cxx(folder: Path) -> gating.Files:
+        if gated:
+            verilate(folder, gating.FLAGS)
+            try:
+                return gating.gate(folder / "obj")
+            except gating.CannotGate as reason:
+                (folder / NOT_GATED).write_text(f"{reason}\n", "utf-8")
+                shutil.rmtree(folder / "obj")
+        verilate(folder)
+        return gating.Files([], [])
 
     def make(folder: Path) -> None:
         for name, content in files.items():
             (folder / name).write_bytes(content)
         own = [folder / name for name in files if name.endswith(".cpp")]
         with step(title) as report:
-            toolchain.run([tool.program, *arguments], folder / "verilator.log", tool.environment())
-            compiler = cxx.Build(tool, folder / "obj", own)
-            if train:
-                compiler.link_trained(folder / _PRODUCT, train, search, report)
-            else:
-                compiler.link(folder / _PRODUCT, level, search, report)
+            compiler = cxx.Build(tool, folder / "obj", own, write_cxx(folder))
+            compiler.link(folder / _PRODUCT, level, search, report)
         shutil.rmtree(folder / "obj")
 
     contents = {name: sha256(content).digest() for name, content in sorted(files.items())}
-    effort = f"trained on {platform.node()}" if train else level
-    key = digest(tool.version, arguments, effort, contents, files=[Path(cxx.__file__)])
+    recipe = [Path(cxx.__file__), *(gating.SOURCES if gated else ())]
+    key = digest(tool.version, arguments, level, cxx.processor_flags(), contents, files=recipe)
     return cached("simulators", key, make) / _PRODUCT
 
 

@@ -3,11 +3,9 @@
 import ctypes
 import os
 import uuid
-from collections.abc import Callable
 from functools import partial
 from importlib.resources import files
 from pathlib import Path
-from typing import Any
 
 from openrdma.abi.wire import MIN_FRAME
 from openrdma_flow import shortage, verilate
@@ -22,6 +20,8 @@ from .simulator import SimulatorBackend
 
 COVERAGE_VARIABLE = "OPENRDMA_COVERAGE"
 """Names a folder, in which each run of the default NIC leaves its line coverage."""
+GATING_VARIABLE = "OPENRDMA_GATED"
+"""0 has all of the design evaluated in every cycle."""
 
 # Python may have loaded an older C++ library than the compiler's own. Each simulator hides its
 # copy, because two that share the numbering of locale facets crash.
@@ -45,18 +45,9 @@ class _Settings(ctypes.Structure):
 
 
 class NativeBackend(SimulatorBackend):
-    """`library` is a simulator that `build` has made already, of the same design."""
-
-    def __init__(self, *arguments: Any, library: Path | None = None, **options: Any) -> None:
-        self._given = library
-        super().__init__(*arguments, **options)
-
     def _start(self, design: Design, board: Board, waves: Path | None) -> None:
-        is_counted = design == Design() and not self._given
-        self._coverage = os.environ.get(COVERAGE_VARIABLE) if is_counted else None
-        self._library = _load(
-            self._given or build(design, waves=waves is not None, coverage=bool(self._coverage))
-        )
+        self._coverage = os.environ.get(COVERAGE_VARIABLE) if design == Design() else None
+        self._library = _load(build(design, waves=waves is not None, coverage=bool(self._coverage)))
         settings = _Settings(
             len(self.nics),
             design.config.ports,
@@ -103,21 +94,17 @@ def coverage_folder(root: Path) -> Path:
     return root / digest(files=[Design().verilog()])
 
 
-def build(
-    design: Design,
-    *,
-    waves: bool,
-    coverage: bool = False,
-    train: Callable[[Path], None] | None = None,
-) -> Path:
+def build(design: Design, *, waves: bool, coverage: bool = False) -> Path:
     harness = files(__package__) / "harness"
     sources = {file.name: file.read_bytes() for file in sorted(harness.iterdir(), key=str)}
     sources["constants.h"] = _constants(design).encode()
     sources["exports.map"] = _EXPORTS
     sources[f"{NIC}.v"] = probed(design).verilog
     flags = [*_FLAGS, *(["--coverage-line"] if coverage else [])]
-    title = "Compiling and training a simulator" if train else "Compiling the native simulator"
-    return verilate.build(title, NIC, sources, flags, waves=waves, train=train)
+    # Waves and coverage are taken by code that only Verilator's own evaluation runs.
+    gated = not (waves or coverage or os.environ.get(GATING_VARIABLE) == "0")
+    title = "Compiling the native simulator"
+    return verilate.build(title, NIC, sources, flags, waves=waves, gated=gated)
 
 
 def _constants(design: Design) -> str:

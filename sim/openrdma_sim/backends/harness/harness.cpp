@@ -2,8 +2,10 @@
 
 #include <memory>
 #include <new>
+#include <tuple>
 #include <vector>
 
+#include "clock.h"
 #include "dma.h"
 #include "host.h"
 #include "mac.h"
@@ -19,8 +21,9 @@ namespace {
 
 class Node {
 public:
-    Node(VerilatedContext& context, const Settings& settings, uint32_t index, Bytes& outbox)
+    Node(VerilatedContext& context, const Settings& settings, uint32_t index, Outbox& outbox)
         : pins_(&context, ("node" + std::to_string(index)).c_str()),
+          clock_(pins_),
           link_(pins_, settings, index, outbox) {
 #define CLEAR(pin) std::memset(bytes_of(pins_.pin), 0, sizeof pins_.pin);
         FOR_EACH_INPUT(CLEAR)
@@ -51,19 +54,17 @@ public:
         link_.now = time;
         for (; link_.due(port_up_); port_up_.pop_front()) pins_.port_up = port_up_[0].value;
         for (; link_.due(resets_); resets_.pop_front()) reset();
-        pins_.clk = 0;
         if ((pins_.rst = reset_left_ > 0))
             --reset_left_;
         else
             each([this](auto& model) { model.drive(link_); });
-        pins_.eval();
-        if (!pins_.rst && transmitter_.settle(link_)) pins_.eval();
+        clock_.settle();
+        if (!pins_.rst && transmitter_.settle(link_)) clock_.settle();
     }
 
     void tick() {
         if (!pins_.rst) each([this](auto& model) { model.sample(link_); });
-        pins_.clk = 1;
-        pins_.eval();
+        clock_.rise();
         if (pins_.contextp()->gotError()) throw Fault{"an assertion in the RTL failed"};
     }
 
@@ -83,6 +84,7 @@ private:
     }
 
     Vtop pins_;
+    Clock clock_;
     Link link_;
     Doorbell doorbell_;
     Control control_;
@@ -123,11 +125,11 @@ public:
         outbox_.clear();
         try {
             while (batch < end) batch = accept(batch);
-            for (; cycle_ < cycles; ++cycle_) run_cycle(cycle_ * settings_.cycle_ps);
+            run_to(cycles);
         } catch (const Fault& fault) {
             current_->report(fault);
         }
-        return outbox_;
+        return answer();
     }
 
     void set_window(uint64_t start, uint64_t end) { window_start_ = start, window_end_ = end; }
@@ -148,22 +150,49 @@ private:
         return at + header.length;
     }
 
-    void run_cycle(uint64_t time) {
-        for (auto& node : nodes_) node->drive(time);
-        if (time) dump(time - settings_.cycle_ps / 2);
-        for (auto& node : nodes_) (current_ = node.get())->tick();
-        dump(time);
+#if VM_TRACE
+    void run_to(uint64_t cycles) {
+        for (; cycle_ < cycles; ++cycle_) {
+            const uint64_t time = cycle_ * settings_.cycle_ps;
+            for (auto& node : nodes_) node->drive(time);
+            if (time) dump(time - settings_.cycle_ps / 2);
+            for (auto& node : nodes_) (current_ = node.get())->tick();
+            dump(time);
+        }
     }
 
-    void dump([[maybe_unused]] uint64_t time) {
-#if VM_TRACE
+    void dump(uint64_t time) {
         if (window_start_ <= time && time <= window_end_) waves_.dump(time);
+    }
+#else
+    // Nodes do not meet within a step. One at a time, each stays in the processor's caches.
+    void run_to(uint64_t cycles) {
+        for (auto& node : nodes_) try {
+            for (uint64_t cycle = cycle_; cycle < cycles; ++cycle) {
+                node->drive(cycle * settings_.cycle_ps);
+                node->tick();
+            }
+        } catch (const Fault& fault) {
+            node->report(fault);
+        }
+        cycle_ = std::max(cycle_, cycles);
+    }
 #endif
+
+    // In the same order whichever way the nodes were run, so that waves do not change a run.
+    const Bytes& answer() {
+        std::stable_sort(outbox_.begin(), outbox_.end(), [](const Output& a, const Output& b) {
+            return std::tie(a.sent_at, a.node) < std::tie(b.sent_at, b.node);
+        });
+        answer_.clear();
+        for (const Output& output : outbox_) answer_ += output.bytes;
+        return answer_;
     }
 
     Settings settings_;
     VerilatedContext context_;
-    Bytes outbox_;
+    Outbox outbox_;
+    Bytes answer_;
     std::vector<std::unique_ptr<Node>> nodes_;
     Node* current_ = nullptr;
     uint64_t cycle_ = 0, window_start_ = 0, window_end_ = UINT64_MAX;
@@ -186,9 +215,9 @@ EXPORT void* openrdma_open(const Settings* settings, const char* waves) try {
 // The answer stays valid until the next call.
 EXPORT int64_t openrdma_run(void* cluster, const char* batch, uint64_t size, uint64_t cycles,
                             const char** answer) try {
-    const Bytes& outbox = static_cast<Cluster*>(cluster)->run(batch, batch + size, cycles);
-    *answer = outbox.data();
-    return outbox.size();
+    const Bytes& outputs = static_cast<Cluster*>(cluster)->run(batch, batch + size, cycles);
+    *answer = outputs.data();
+    return outputs.size();
 } catch (const std::bad_alloc&) {
     return -1;
 }

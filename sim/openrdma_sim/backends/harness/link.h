@@ -8,6 +8,7 @@
 #include <cstring>
 #include <deque>
 #include <string>
+#include <vector>
 
 #include "Vtop.h"
 #include "constants.h"
@@ -38,6 +39,15 @@ struct Message : Header {
 };
 
 using Inbox = std::deque<Message>;
+
+// A message for Python, and the cycle and node that sent it.
+struct Output {
+    uint64_t sent_at;
+    uint32_t node;
+    Bytes bytes;
+};
+
+using Outbox = std::vector<Output>;
 
 // Thrown when the RTL breaks a rule.
 struct Fault {
@@ -79,7 +89,7 @@ public:
     const Settings& settings;
     uint64_t now = 0;
 
-    Link(Vtop& pins, const Settings& settings, uint32_t node, Bytes& outbox)
+    Link(Vtop& pins, const Settings& settings, uint32_t node, Outbox& outbox)
         : pins(pins), settings(settings), node_(node), outbox_(outbox) {
         state_ = settings.seed;
         state_ = random() + node;
@@ -93,7 +103,7 @@ public:
     void send(Kind kind, uint64_t time, uint64_t address, uint32_t value, bool error,
               const Bytes& data = {}) {
         Header header{kind, node_, time, address, value, error, uint32_t(data.size())};
-        outbox_.append(bytes_of(header), sizeof header).append(data);
+        outbox_.push_back({now, node_, Bytes(bytes_of(header), sizeof header) + data});
     }
 
     // SplitMix64, so that a seed means the same with every C++ library.
@@ -115,13 +125,7 @@ public:
     template <class... Pins>
     bool moves(Bus bus, bool valid, bool ready, const Pins&... payload) {
         Offer& offer = offers_[bus];
-        if (offer.waiting || (valid && !ready)) {
-            Bytes offered;
-            (void)std::initializer_list<int>{
-                (offered.append(reinterpret_cast<const char*>(&payload), sizeof payload), 0)...};
-            if (offer.waiting && (!valid || offered != offer.payload)) broke_hold(bus, valid);
-            offer.payload = offered;
-        }
+        if (offer.waiting || (valid && !ready)) check_hold(bus, valid, payload...);
         offer.waiting = valid && !ready;
         counts_[bus].stalled += offer.waiting;
         counts_[bus].busy += valid && ready;
@@ -147,13 +151,21 @@ private:
         uint64_t busy = 0, stalled = 0;
     };
 
-    [[noreturn]] static void broke_hold(Bus bus, bool valid) {
+    // Out of line, so that the common case is short.
+    template <class... Pins>
+    __attribute__((noinline)) void check_hold(Bus bus, bool valid, const Pins&... payload) {
+        Offer& offer = offers_[bus];
+        Bytes offered;
+        (void)std::initializer_list<int>{
+            (offered.append(reinterpret_cast<const char*>(&payload), sizeof payload), 0)...};
         const char* what = valid ? ": the payload changed before ready" : ": valid fell before ready";
-        throw Fault{kBusNames[bus] + std::string(what)};
+        if (offer.waiting && (!valid || offered != offer.payload))
+            throw Fault{kBusNames[bus] + std::string(what)};
+        offer.payload = offered;
     }
 
     uint32_t node_;
-    Bytes& outbox_;
+    Outbox& outbox_;
     uint64_t state_;
     std::array<Offer, BUS_COUNT> offers_;
     Counts counts_[BUS_COUNT];

@@ -14,7 +14,6 @@ from ...cluster.errors import FAULTS
 from ...cluster.recording import Recording
 from ...scenario import InputError, nic_settings
 from ...world.kernel import US
-from . import training
 from .constraints import Plan, build_of
 from .hardships import plan_of
 from .trial import Tally, Trial, cluster_for
@@ -31,8 +30,6 @@ class Job:
     backend: str = "native"
     sets: tuple[str, ...] = ()
     """`nic.*` keys of a build to use in place of the one that the seed picks."""
-    trained: bool = False
-    """On a native simulator that is slower to build and quicker to run. It writes no waves."""
 
     @property
     def config(self) -> NicConfig:
@@ -83,9 +80,8 @@ def run(
 def _attempt(job: Job, waves: Path | None, window_us: tuple[float, float] | None) -> Outcome:
     plan, trial = job.plan(), None
     try:
-        backend = training.backend(plan.config, job.lockstep) if job.trained else job.backend
         recording = Recording(waves, window_us) if waves else None
-        with cluster_for(plan, backend, lockstep=job.lockstep, waves=recording) as cluster:
+        with cluster_for(plan, job.backend, lockstep=job.lockstep, waves=recording) as cluster:
             trial = Trial(cluster, plan)
             return Outcome(job, trial.run())
     except Exception as error:

@@ -24,8 +24,6 @@ from .seeds import Job, Outcome, run
 
 Line = dict[str, Any]
 _TOTALS = ("packets", "bytes", "flags", "cycles", "cpu_s")
-_WORTH_TRAINING = 1_000_000
-"""Packets, from which a trained simulator saves more than its build costs."""
 _KEYS = {"seed", "ok", "us", "rtl", "lockstep", "points", *_TOTALS}
 
 
@@ -40,8 +38,7 @@ class Soak:
 
     def __init__(self, log: Path, first: Job, lockstep_every: int, goal: Goal) -> None:
         self._log, self._every, self._goal = log, lockstep_every, goal
-        trained = first.backend == "native" and goal.packets >= _WORTH_TRAINING
-        self._first = replace(first, trained=trained)
+        self._first = first
         self._rtl = cache(self._rtl_of)
         self._load()
 
