@@ -1,5 +1,6 @@
 """The `openrdma` command."""
 
+import os
 import sys
 from collections import ChainMap
 from collections.abc import Iterator, Mapping
@@ -90,6 +91,8 @@ def _openrdma() -> None:
 
 
 def main() -> None:
+    # `openrdma_sim` reads it as it loads, here and in the workers of a sweep.
+    os.environ.setdefault("OPENRDMA_COMPILED", "1")
     collect_seldom()
     failures.name_standard_streams()
     app(prog_name="openrdma")

@@ -1,5 +1,6 @@
 """Writes files so that an error names the file: Python leaves the name out once it is open."""
 
+import io
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -36,7 +37,7 @@ def replace(path: Path, content: str | bytes) -> None:
 
 def append(path: Path, content: bytes | bytearray) -> None:
     """Adds all of it or nothing, so that the file still ends with a whole record."""
-    with naming(path), path.open("ab", buffering=0) as file:
+    with naming(path), io.FileIO(path, "ab") as file:
         start, rest = file.tell(), memoryview(bytes(content))
         try:
             while rest:

@@ -2,4 +2,7 @@
 
 from openrdma.moved import forward_imports
 
+from . import compiled
+
 forward_imports()
+compiled.use_if_asked()

@@ -26,6 +26,11 @@ class Agenda:
             self._due[time] = [(action, args)]
             heappush(self._times, time)
 
+    def clear(self) -> None:
+        """Drops the events that are still due."""
+        self._times.clear()
+        self._due.clear()
+
     def run(self, until: int) -> None:
         """If an event raises an exception, those after it stay due."""
         times, due = self._times, self._due

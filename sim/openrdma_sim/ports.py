@@ -10,18 +10,12 @@ Each channel keeps its order and moves one beat a cycle, no sooner than the time
 from collections.abc import Callable
 from dataclasses import dataclass
 from enum import Flag
-from functools import lru_cache
 from typing import Protocol
 
 from openrdma.abi.config import NicConfig
 
-WIRE_OVERHEAD = 24
-"""Bytes of FCS, preamble and gap that each frame also takes on a link."""
-
-
-@lru_cache(maxsize=1024)
-def wire_time(size: int, gbps: float) -> int:
-    return round((size + WIRE_OVERHEAD) * 8000 / gbps)
+from .wire import WIRE_OVERHEAD as WIRE_OVERHEAD
+from .wire import wire_time as wire_time
 
 
 @dataclass(frozen=True)

@@ -141,7 +141,7 @@ class Function:
     def map_dma(self, address, backing, for_driver=True):
         size = len(backing)
         buffer = Buffer(address, size, FRAME, list(range(address, address + size, FRAME)))
-        buffer.backing, buffer.for_driver = backing, for_driver
+        buffer.backing, buffer.for_driver = memoryview(backing), for_driver
         with self.turns.take():
             self.iommu[address] = self.node.memory._map(buffer)
 

@@ -1,3 +1,4 @@
+from dataclasses import fields, is_dataclass
 from itertools import groupby
 
 import cocotb
@@ -38,3 +39,9 @@ def random_fields(rng, layout):
 def turns(order):
     """Each run of equal items, as the item and the run's length."""
     return [(item, len(list(run))) for item, run in groupby(order)]
+
+
+def headers_of(body):
+    """Those after BTH that one of the model's bodies has, by name and in their order."""
+    found = {field.name: getattr(body, field.name) for field in fields(body)[1:]}
+    return {name: header for name, header in found.items() if is_dataclass(header)}

@@ -14,6 +14,8 @@ from openrdma_sim.model.registers import Settings
 from openrdma_sim.model.responder import Responder, Response, length_is_valid
 from openrdma_sim.model.tables import Entry
 
+from .common import headers_of
+
 MTU, KEY, TAG, REGION_BYTES = 4096, 0x105, 7, 1 << 20
 PSNS = 1 << 24
 QPS = [
@@ -271,7 +273,7 @@ def sack_of(beat):
 
 
 def check_body(beat, peer, reply):
-    headers = {name: asdict(header) for name, header in reply.headers.items()}
+    headers = {name: asdict(header) for name, header in headers_of(reply).items()}
     beat = beat.with_headers("body", *(getattr(wire, name.upper()) for name in headers))
     if "seth" in headers:
         headers["seth"]["ack_psn_offset"] %= 1 << 16

@@ -15,7 +15,7 @@ from openrdma_sim.model.tables import Entry
 from openrdma_sim.testbench.bench import Bench
 from tests.common import slow
 
-from .common import edgy, small, under_stalls
+from .common import edgy, headers_of, small, under_stalls
 
 BUFFER_BYTES = 1 << 14
 QPS = 6
@@ -69,7 +69,7 @@ class Rig:
     def body(self, opcode):
         rng = self.rng
         parts = {n: h.unpack(rng.randbytes(h.WIRE.size), 0) for n, h in HEADERS[opcode].items()}
-        body = Body(Bth(opcode, psn=edgy(rng, 24), rtx=rng.getrandbits(1)), parts)
+        body = Body(Bth(opcode, psn=edgy(rng, 24), rtx=rng.getrandbits(1)), **parts)
         if opcode == Opcode.PROBE:
             body.bth = Bth(opcode)
         elif opcode == Opcode.ACK:
@@ -95,7 +95,7 @@ class Rig:
         frame |= {"raw": opcode is None, "packet.qp": qp, "packet.reserved_beats": edgy(rng, 8)}
         if opcode:
             body = self.body(opcode)
-            packed = b"".join(header.pack() for header in body.headers.values())
+            packed = b"".join(header.pack() for header in headers_of(body).values())
             frame |= {"opcode": opcode, "udp_length": body.udp_length}
             frame |= {"body": int.from_bytes(packed, "little"), "body_words": len(packed) // 4}
             frame["packet"] = {"psn": body.bth.psn, "ar": body.bth.ar, "resent": body.bth.rtx}

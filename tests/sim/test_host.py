@@ -14,7 +14,7 @@ from openrdma_sim.world.cpu import Cpu, SimDevice
 from openrdma_sim.world.faults import Outage
 from openrdma_sim.world.gpu import Gpu, SendQueue
 from openrdma_sim.world.kernel import NS, US, Kernel
-from openrdma_sim.world.memory import GUARD, Memory
+from openrdma_sim.world.memory import FRAME, GUARD, Memory
 from openrdma_sim.world.settings import Fault, HostSettings
 from openrdma_sim.world.watchdog import NoProgress
 
@@ -152,3 +152,17 @@ def test_warps_post_faster_than_a_token_a_cycle(host):
 def test_a_register_read_that_is_never_answered_ends_the_run():
     with pytest.raises(NoProgress, match="no progress for 20 us"):
         Host().device.read_register(0)
+
+
+def test_only_a_buffers_own_frames_are_mapped_whatever_the_size_of_its_pages():
+    memory = Memory(Random(1))
+    sizes = FRAME, 16 * FRAME, 512 * FRAME
+    buffers = [memory.allocate(3 * size, offset=size - 100, page_size=size) for size in sizes]
+    for buffer in buffers:
+        for offset in 0, 99, 100, buffer.page_size + 7, buffer.size - 1:
+            assert memory.locate(buffer.bus(offset), 1) == (buffer, buffer.lead + offset)
+        assert memory.locate(buffer.bus_address - buffer.lead - 1, 1) is None
+        assert memory.locate(buffer.bus(buffer.size - 1) + 101, 1) is None
+        assert memory.locate(buffer.bus(0), 101) is None
+        memory.free(buffer)
+        assert memory.locate(buffer.bus_address, 1) is None

@@ -1,6 +1,6 @@
 """The other end of a QP, played frame by frame as another implementation might."""
 
-from dataclasses import replace
+from dataclasses import asdict, replace
 from ipaddress import ip_address
 from random import Random
 
@@ -49,7 +49,7 @@ class Peer:
         own = QpAttributes(start_psn=FIRST_PSN, **attributes)
         self.end = self.node.create_qp(own)
         self.qp = self.end.qp
-        info = PeerInfo(QPN, **vars(ADDRESSES), psn=FIRST_PSN, dynamic_mpr=own.dynamic_mpr)
+        info = PeerInfo(QPN, **asdict(ADDRESSES), psn=FIRST_PSN, dynamic_mpr=own.dynamic_mpr)
         self.info = replace(info, **peer or {})
         self.qp.connect(self.info, Paths(envelope=envelope, count=16))
         self.memory, self.flags = self.node.buffer(size), self.node.buffer(64)

@@ -1,9 +1,7 @@
 """Bit layouts that the RTL, the driver and the generated C header all read."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from operator import lshift, rshift
 from typing import Literal
 
 
@@ -46,10 +44,6 @@ class Layout:
     def _masks(self) -> list[tuple[str, int, int]]:
         return [(name, at, (1 << bits) - 1) for name, (at, bits) in self.spans.items()]
 
-    @cached_property
-    def _columns(self) -> tuple[list[int], list[int]]:
-        return [at for at, _ in self.spans.values()], [bits for _, bits in self.spans.values()]
-
     def pack(self, **values: int) -> int:
         """Fields left out are zero. A value that does not fit is an error."""
         return self._pack(values)
@@ -68,13 +62,6 @@ class Layout:
 
     def encode(self, **values: int) -> bytes:
         return self._pack(values).to_bytes(self.size, self.byte_order)
-
-    def encode_all(self, values: Sequence[int]) -> bytes:
-        """As `encode`, and quicker: it takes every field, in the order of `spans`."""
-        offsets, widths = self._columns
-        if len(values) != len(widths) or any(map(rshift, values, widths)):
-            self._pack(dict(zip(self.spans, values, strict=True)))  # It names the fault.
-        return sum(map(lshift, values, offsets)).to_bytes(self.size, self.byte_order)
 
     def decode(self, raw: bytes) -> dict[str, int]:
         return self.unpack(int.from_bytes(raw[: self.size], self.byte_order))

@@ -26,7 +26,9 @@ class _Ring:
         self._control = control
         self._entries = entries
         self._consumed = self._released = start
-        self._sequence_mask = (1 << self.record.spans["sequence"][1]) - 1
+        self._record_at = self.slot_bytes - self.record.size
+        self._sequence_at, bits = self.record.spans["sequence"]
+        self._sequence_mask = (1 << bits) - 1
         self._write_consumed(start)
 
     def _write_consumed(self, count: int) -> None:
@@ -36,12 +38,10 @@ class _Ring:
         return (self._consumed + ahead) % self._entries * self.slot_bytes
 
     def _peek(self, ahead: int = 0) -> dict[str, int] | None:
-        size, sequence = self.record.size, self._consumed + ahead + 1
-        word = int.from_bytes(
-            self.buffer.read(self._slot(ahead) + self.slot_bytes - size, size), "little"
-        )
+        raw = self.buffer.read(self._slot(ahead) + self._record_at, self.record.size)
+        word = int.from_bytes(raw, "little")
         # The sequence is the top field, and most looks find nothing: test it before unpacking.
-        if word >> self.record.spans["sequence"][0] != sequence & self._sequence_mask:
+        if word >> self._sequence_at != self._consumed + ahead + 1 & self._sequence_mask:
             return None
         fields = self.record.unpack(word)
         return fields if fields[self.never_zero] else None

@@ -9,7 +9,11 @@ T = TypeVar("T", bound=Hashable)
 
 
 def earliest(*times: int | None) -> int | None:
-    return min((time for time in times if time is not None), default=None)
+    first = None
+    for time in times:
+        if time is not None and (first is None or time < first):
+            first = time
+    return first
 
 
 class Timers(Generic[T]):

@@ -64,10 +64,10 @@ HEADER = struct.Struct("<BIQQI?I")
 
 def split(batch: bytes) -> Iterator[tuple[int, int, int, int, int, bool, bytes]]:
     """The fields of each message: plain tuples are much quicker to make."""
-    at, end, size, unpack = 0, len(batch), HEADER.size, HEADER.unpack_from
-    while at < end:
-        kind, node, time, address, value, error, length = unpack(batch, at)
-        at += size + length
+    at = 0
+    while at < len(batch):
+        kind, node, time, address, value, error, length = HEADER.unpack_from(batch, at)
+        at += HEADER.size + length
         yield kind, node, time, address, value, error, batch[at - length : at]
 
 

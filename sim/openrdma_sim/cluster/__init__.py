@@ -8,6 +8,7 @@ from types import TracebackType
 from typing import Any, Self
 
 from openrdma.abi.config import NicConfig
+from openrdma.abi.registers import COUNTERS
 from openrdma.abi.tables import Envelope
 from openrdma.driver.settings import MAX_RTT_NS
 from openrdma.recovery.policy import PolicyFactory
@@ -98,6 +99,7 @@ class Cluster:
         """Once a port is down for good: how long a driver may wait before its retries begin."""
         self.recording = Recording(waves) if isinstance(waves, Path) else waves
         with ExitStack() as stack:
+            stack.callback(self.kernel.clear)
             if self.recording:
                 stack.enter_context(self.recording.watching(self))
             self._plug(backend, stack, lockstep)
@@ -228,6 +230,12 @@ class Cluster:
             self.run_for(quiet_us)
             if self._arrived_frames() == before:
                 return
+
+    def counters(self) -> list[dict[str, int]]:
+        """Each node's. They are read side by side, since every NIC runs while one is read."""
+        for node in self.nodes:
+            node.device.read_ahead(register.offset for register in COUNTERS.values())
+        return [node.driver.counters() for node in self.nodes]
 
     def _finish(self) -> None:
         """Lock step's last check: that the NICs owe nothing."""

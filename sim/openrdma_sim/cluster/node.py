@@ -15,7 +15,7 @@ from ..checks.checkers import Checkers
 from ..checks.checkers.portable import Announced
 from ..ports import Nic
 from ..world.bus import Bus
-from ..world.cpu import Cpu, SimDevice, TimedDriver
+from ..world.cpu import Cpu, SimDevice
 from ..world.cpu_time import COSTS
 from ..world.fabric import Fabric
 from ..world.frames import peek
@@ -25,6 +25,7 @@ from ..world.memory import FRAME, Buffer, Memory
 from ..world.pcie import LINKS, PcieBus
 from ..world.settings import HostSettings
 from ..world.switch import Transit
+from ..world.timed_driver import TimedDriver
 
 _LEAST_ENTRIES = 4096
 

@@ -1,11 +1,12 @@
 """MRC packets to and from Ethernet frames without FCS."""
 
 import struct
-from collections.abc import Container
+from collections.abc import Callable, Container
 from dataclasses import dataclass, fields
 from ipaddress import ip_address
 from typing import Any
-from zlib import crc32
+
+from zlib_ng.zlib_ng import crc32
 
 from openrdma.abi.registers import DSCP_LASTHOP, DSCP_TRIMMED
 
@@ -37,6 +38,7 @@ ICRC_BYTES = 4
 NOMINAL_OVERHEAD = 40
 """A packet's nominal size is its UDP length plus this, on any IP version."""
 
+_PAD = bytes(3)
 _UDP_AND_BTH = Udp.WIRE.size + Bth.WIRE.size
 
 
@@ -106,23 +108,25 @@ class Malformed(DecodeError):
         self.packet = packet
 
 
-_Headers = tuple[tuple[str, Any], ...]
-_CONTROL: dict[int, _Headers] = {
-    Opcode.ACK: (("aeth", Aeth),),
-    Opcode.SACK: (("seth", Seth), ("cc_state", CcState)),
-    Opcode.NACK: (("neth", Neth),),
-    Opcode.PROBE: (("peth", Peth),),
-    Opcode.ENDPOINT_REQUEST: (("erth", Erth),),
-    Opcode.ENDPOINT_RESPONSE: (("eeth", Eeth),),
+_Headers = list[tuple[str, int, Callable[[bytes, int], object]]]
+"""Of each header after BTH: its name in `Packet`, its size, and what unpacks it."""
+_CONTROL: dict[int, dict[str, Any]] = {
+    Opcode.ACK: {"aeth": Aeth},
+    Opcode.SACK: {"seth": Seth, "cc_state": CcState},
+    Opcode.NACK: {"neth": Neth},
+    Opcode.PROBE: {"peth": Peth},
+    Opcode.ENDPOINT_REQUEST: {"erth": Erth},
+    Opcode.ENDPOINT_RESPONSE: {"eeth": Eeth},
 }
 
 
 def _headers_of(opcode: int, ts: int) -> _Headers:
-    if opcode not in WRITES:
-        return _CONTROL.get(opcode, ())
-    stamp = (("tseth", Tseth),) if ts else ()
-    immediate = (("immdt", ImmDt),) if opcode in IMMEDIATES else ()
-    return (("meth", Meth), *stamp, ("reth", Reth), *immediate)
+    kinds = _CONTROL.get(opcode, {})
+    if opcode in WRITES:
+        stamp = {"tseth": Tseth} if ts else {}
+        immediate = {"immdt": ImmDt} if opcode in IMMEDIATES else {}
+        kinds = {"meth": Meth, **stamp, "reth": Reth, **immediate}
+    return [(name, kind.WIRE.size, kind.unpack) for name, kind in kinds.items()]
 
 
 _HEADERS = [[_headers_of(opcode, ts) for ts in (0, 1)] for opcode in range(256)]
@@ -138,9 +142,14 @@ _ICRC_SEED = crc32(b"\xff" * 8)
 
 def icrc(datagram: bytes) -> bytes:
     """The iCRC of everything from the inner IP header through the pad, in wire order."""
-    size, ones = _ICRC_ONES[datagram[0] >> 4]
-    front = (int.from_bytes(datagram[:size]) | ones).to_bytes(size)
-    return crc32(datagram[size:], crc32(front, _ICRC_SEED)).to_bytes(4, "little")
+    return _icrc(datagram, 0, len(datagram))
+
+
+def _icrc(frame: bytes, start: int, end: int) -> bytes:
+    size, ones = _ICRC_ONES[frame[start] >> 4]
+    front = (int.from_bytes(frame[start : start + size]) | ones).to_bytes(size)
+    crc: int = crc32(frame[start + size : end], crc32(front, _ICRC_SEED))
+    return crc.to_bytes(ICRC_BYTES, "little")
 
 
 def encode(packet: Packet) -> bytes:
@@ -151,23 +160,22 @@ def encode(packet: Packet) -> bytes:
     """
     bth, ip, udp = packet.bth, packet.ip, packet.udp
     bth.pad, bth.ts = -len(packet.payload) % 4, int(packet.tseth is not None)
-    parts = [bth.pack()]
-    for name, _ in _HEADERS[bth.opcode][bth.ts]:
+    headers = bth.pack()
+    for name, _, _ in _HEADERS[bth.opcode][bth.ts]:
         header = getattr(packet, name)
         if header is None:
             raise ValueError(f"opcode {bth.opcode:#04x} needs a {name.upper()} header")
-        parts.append(header.pack())
-    parts += packet.payload, bytes(bth.pad)
-    length = Udp.WIRE.size + sum(map(len, parts)) + ICRC_BYTES
+        headers += header.pack()
+    length = Udp.WIRE.size + len(headers) + len(packet.payload) + bth.pad + ICRC_BYTES
     udp.length = udp.length or length
     if isinstance(ip, Ipv4):
         ip.total_length = Ipv4.WIRE.size + length
         ip.set_checksum()
     else:
         ip.payload_length = length
-    datagram = b"".join([ip.pack(), udp.pack(), *parts])
+    datagram = b"".join([ip.pack(), udp.pack(), headers, packet.payload, _PAD[: bth.pad]])
     packet.icrc, packet.icrc_ok = icrc(datagram), True
-    return b"".join((_encapsulation(packet, len(datagram) + ICRC_BYTES), datagram, packet.icrc))
+    return b"".join([_encapsulation(packet, len(datagram) + ICRC_BYTES), datagram, packet.icrc])
 
 
 def _encapsulation(packet: Packet, inner_length: int) -> bytes:
@@ -188,7 +196,7 @@ def decode(
 ) -> Packet:
     """Raises NotMrc or Malformed. A wrong iCRC is no error: see `Packet.icrc_ok`."""
     packet, ip_at = decode_front(frame, ports, trimmed_dscps)
-    udp_at = ip_at + packet.ip.WIRE.size
+    udp_at = ip_at + _size_of(packet.ip)
     at, end = udp_at + _UDP_AND_BTH, udp_at + packet.ip.payload_length
     headers = _HEADERS[packet.bth.opcode][packet.bth.ts]
     if packet.trimmed:
@@ -205,14 +213,14 @@ def decode(
         message = f"the IP length, {end - ip_at}, is too short for opcode {packet.bth.opcode:#04x}"
         raise Malformed(message, packet)
     packet.payload, packet.icrc = frame[at:payload_end], frame[end - ICRC_BYTES : end]
-    packet.icrc_ok = packet.icrc == icrc(frame[ip_at : end - ICRC_BYTES])
+    packet.icrc_ok = packet.icrc == _icrc(frame, ip_at, end - ICRC_BYTES)
     return packet
 
 
 def decode_cut(frame: bytes, ports: Container[int] = PORTS) -> tuple[Packet, int]:
     """The whole headers in the first bytes of a frame, and the length that its payload had."""
     packet, ip_at = decode_front(frame, ports)
-    udp_at = ip_at + packet.ip.WIRE.size
+    udp_at = ip_at + _size_of(packet.ip)
     payload_end = udp_at + packet.ip.payload_length - ICRC_BYTES - packet.bth.pad
     headers = _HEADERS[packet.bth.opcode][packet.bth.ts]
     at = _read_headers(packet, headers, frame, udp_at + _UDP_AND_BTH, len(frame))
@@ -221,10 +229,10 @@ def decode_cut(frame: bytes, ports: Container[int] = PORTS) -> tuple[Packet, int
 
 def _read_headers(packet: Packet, headers: _Headers, frame: bytes, at: int, end: int) -> int:
     """Reads those that fit before `end`, and returns where the last of all would stop."""
-    for name, header in headers:
-        if at + header.WIRE.size <= end:
-            setattr(packet, name, header.unpack(frame, at))
-        at += header.WIRE.size
+    for name, size, unpack in headers:
+        if at + size <= end:
+            setattr(packet, name, unpack(frame, at))
+        at += size
     return at
 
 
@@ -235,15 +243,19 @@ def decode_front(
     try:
         ethernet, at = _read_ethernet(frame)
         outer, srh, ip, at = _read_network(frame, at, ethernet.ethertype)
-        udp = Udp.unpack(frame, at + ip.WIRE.size)
+        udp = Udp.unpack(frame, at + _size_of(ip))
         if udp.dst_port not in ports:
             raise NotMrc(f"UDP port {udp.dst_port} is not an MRC port")
-        bth = Bth.unpack(frame, at + ip.WIRE.size + Udp.WIRE.size)
+        bth = Bth.unpack(frame, at + _size_of(ip) + Udp.WIRE.size)
     except (struct.error, IndexError):
         raise TooShort(f"the frame ends at {len(frame)} bytes, before a whole BTH") from None
     return Packet(
         ethernet, ip, udp, bth, outer, srh, trimmed=(outer or ip).dscp in trimmed_dscps
     ), at
+
+
+def _size_of(ip: Ipv4 | Ipv6) -> int:
+    return Ipv4.WIRE.size if isinstance(ip, Ipv4) else Ipv6.WIRE.size
 
 
 def _read_ethernet(frame: bytes) -> tuple[Ethernet, int]:
@@ -297,7 +309,7 @@ def describe(packet: Packet) -> dict[str, Any]:
     """Every field, ready for JSON: addresses as text, bytes and 64-bit values as hex."""
     names = {"ip": "ipv4" if isinstance(packet.ip, Ipv4) else "ipv6", "outer": "outer_ipv6"}
     order = ["ethernet", "outer", "srh", "ip", "udp", "bth"]
-    order += [name for name, _ in _HEADERS[packet.bth.opcode][packet.bth.ts]]
+    order += [name for name, _, _ in _HEADERS[packet.bth.opcode][packet.bth.ts]]
     result: dict[str, Any] = {
         names.get(name, name): _describe_header(header)
         for name in order

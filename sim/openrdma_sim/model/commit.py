@@ -8,7 +8,7 @@ from openrdma.abi.causes import Cause
 
 from .headers import Syndrome
 from .qp import Qp
-from .work import Ack, Place, Store, Work
+from .work import Ack, Completion, Flag, Place, Store, Work
 
 
 class CommitPorts(Protocol):
@@ -74,7 +74,7 @@ class Commit:
     def _advance(self) -> None:
         while self._behind_payload and not isinstance(self._behind_payload[0][1], Place):
             qp, work = self._behind_payload.popleft()
-            if isinstance(work, Store):
+            if isinstance(work, (Flag, Completion)):
                 lost = qp is None and self._raw_failed
                 work = _DONE if lost else self._issue(qp, work)
             elif qp is None and isinstance(work, _Outcome):
@@ -82,7 +82,7 @@ class Commit:
             if isinstance(work, _Outcome) and work.cause and qp:
                 self._cancel_stores(qp, work.cause)
             self._behind_flags.append((qp, work))
-        while self._behind_flags and not isinstance(self._behind_flags[0][1], Store):
+        while self._behind_flags and isinstance(self._behind_flags[0][1], (Ack, _Outcome)):
             qp, work = self._behind_flags.popleft()
             if qp and isinstance(work, Ack):
                 self._acknowledge(qp, work)

@@ -1,7 +1,6 @@
 """How a context turns a token into messages, and a packet's record into its addresses."""
 
-from dataclasses import dataclass, fields, replace
-from operator import attrgetter
+from dataclasses import dataclass, replace
 from typing import Self
 
 from openrdma.abi.records import PACKET, PacketKind
@@ -16,7 +15,6 @@ FLAG_BYTES = 4
 OFFSET_UNIT = 256
 # Python 3.11 looks an enum's member up slowly, and these are tested many times for each packet.
 _PUT, _SIGNAL, _RAW = PacketKind.PUT, PacketKind.SIGNAL, PacketKind.RAW
-_WRITES = (_PUT, _SIGNAL)
 
 
 @dataclass(slots=True)
@@ -50,10 +48,7 @@ class Descriptor:
 
     @property
     def is_write(self) -> bool:
-        return self.kind in _WRITES
-
-    def copy(self) -> Self:
-        return type(self)(*_VALUES(self))
+        return self.kind in (_PUT, _SIGNAL)
 
     @property
     def takes_rqmsn(self) -> bool:
@@ -75,10 +70,14 @@ class Descriptor:
         return self.value.to_bytes(FLAG_BYTES, "little") if is_portable else b""
 
     def log_record(self, ev: int, time: int) -> bytes:
-        record = self.copy()
-        record.force, record.pinned, record.logged = 0, 0, 1
-        record.ev, record.time = ev, time & MASK_32
-        return PACKET.encode_all(_RECORD_VALUES(record))
+        # fmt: off
+        return PACKET.encode(
+            kind=self.kind, context=self.context, source=self.source, destination=self.destination,
+            value=self.value, offset=self.offset, psn=self.psn, msn=self.msn, rqmsn=self.rqmsn,
+            qp=self.qp, generation=self.generation, resent=self.resent, plain=self.plain,
+            with_immediate=self.with_immediate, logged=1, ev=ev, time=time & MASK_32,
+        )
+        # fmt: on
 
     def payload_bytes(self, mtu: int) -> int:
         """Those that are fetched."""
@@ -89,10 +88,6 @@ class Descriptor:
 
     def ends_message(self, mtu: int) -> bool:
         return self.kind != _PUT or OFFSET_UNIT * self.offset + mtu >= self.value
-
-
-_VALUES = attrgetter(*(field.name for field in fields(Descriptor)))
-_RECORD_VALUES = attrgetter(*PACKET.spans)
 
 
 def messages(ring: Ring, context: Entry) -> list[Descriptor]:

@@ -13,7 +13,7 @@ TOKEN_BYTES = 8
 ALL_STROBES = 0xFF
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Ring:
     context: int
     token: int

@@ -39,8 +39,11 @@ class Ipv4:
     WIRE: ClassVar = Struct(">BBHHHBBH4s4s")
 
     def pack(self) -> bytes:
-        front = 0x45, self.dscp << 2 | self.ecn, self.total_length, self.id, self.df << 14
-        return self.WIRE.pack(*front, self.ttl, self.protocol, self.checksum, self.src, self.dst)
+        tos, length, flags = self.dscp << 2 | self.ecn, self.total_length, self.df << 14
+        ttl, protocol, src, dst = self.ttl, self.protocol, self.src, self.dst
+        return self.WIRE.pack(
+            0x45, tos, length, self.id, flags, ttl, protocol, self.checksum, src, dst
+        )
 
     @classmethod
     def unpack(cls, frame: bytes, at: int) -> Self:
@@ -50,9 +53,10 @@ class Ipv4:
         return cls(src, dst, tos >> 2, tos & 3, ttl, ident, flags >> 14 & 1, protocol, length, sum_)
 
     def set_checksum(self) -> None:
-        self.checksum = 0
-        # 2^16 is 1 modulo 0xFFFF, so this is the ones' complement sum of the 16-bit words.
-        self.checksum = -int.from_bytes(self.pack()) % 0xFFFF
+        # 2^16 is 1 modulo 0xFFFF, so this gives the ones' complement sum of the 16-bit words.
+        total = (0x45 + self.ttl << 8) + (self.dscp << 2 | self.ecn) + self.protocol
+        total += self.total_length + self.id + (self.df << 14)
+        self.checksum = -(total + int.from_bytes(self.src) + int.from_bytes(self.dst)) % 0xFFFF
 
     @property
     def payload_length(self) -> int:
@@ -130,4 +134,5 @@ class Udp:
 
     @classmethod
     def unpack(cls, frame: bytes, at: int) -> Self:
-        return cls(*cls.WIRE.unpack_from(frame, at))
+        src_port, dst_port, length, checksum = cls.WIRE.unpack_from(frame, at)
+        return cls(src_port, dst_port, length, checksum)

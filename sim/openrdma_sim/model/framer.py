@@ -1,7 +1,6 @@
 """The frames that this NIC sends."""
 
 from dataclasses import dataclass
-from typing import Any
 
 from openrdma.abi.records import PacketKind
 from openrdma.abi.tables import NEXT_HOP, QP_OPTIONS, Envelope
@@ -9,7 +8,22 @@ from openrdma.abi.tables import NEXT_HOP, QP_OPTIONS, Envelope
 from .codec import ICRC_BYTES, MIN_FRAME, NOMINAL_OVERHEAD, Packet, encode
 from .context import Descriptor, write_opcode, write_reth
 from .envelope import ECT0, NOT_ECT, Ethernet, Ipv4, Ipv6, Udp
-from .headers import FEEDBACK, RELIABILITY, Bth, ImmDt, Meth, Opcode, Peth, Reth, Syndrome, Tseth
+from .headers import (
+    FEEDBACK,
+    RELIABILITY,
+    Aeth,
+    Bth,
+    CcState,
+    ImmDt,
+    Meth,
+    Neth,
+    Opcode,
+    Peth,
+    Reth,
+    Seth,
+    Syndrome,
+    Tseth,
+)
 from .registers import Settings
 from .serial import MASK_16, MASK_32
 from .tables import Entry, mtu_bytes
@@ -25,18 +39,26 @@ _COUNTERS: dict[int, str] = {
 
 @dataclass(slots=True)
 class Body:
-    """A packet from BTH on, less the fields that name its QPs. `headers` are by Packet's names."""
+    """A packet from BTH on, less the fields that name its QPs."""
 
     bth: Bth
-    headers: dict[str, Any]
+    meth: Meth | None = None
+    tseth: Tseth | None = None
+    reth: Reth | None = None
+    immdt: ImmDt | None = None
+    aeth: Aeth | None = None
+    seth: Seth | None = None
+    cc_state: CcState | None = None
+    neth: Neth | None = None
+    peth: Peth | None = None
     payload: bytes = b""
     udp_length: int = 0
     """Not 0 only in a trim NACK."""
 
     @property
     def counter(self) -> str:
-        if aeth := self.headers.get("aeth"):
-            return "tx_acks" if aeth.syndrome == Syndrome.ACK else "tx_naks"
+        if self.aeth:
+            return "tx_acks" if self.aeth.syndrome == Syndrome.ACK else "tx_naks"
         return _COUNTERS.get(self.bth.opcode) or ("tx_resent" if self.bth.rtx else "tx_packets")
 
 
@@ -49,17 +71,13 @@ def nominal_size(descriptor: Descriptor, mtu: int) -> int:
 def request_body(descriptor: Descriptor, context: Entry, attrs: Entry, ar: bool) -> Body:
     """A write or a probe, still without its timestamp and the payload that is fetched."""
     if descriptor.kind == PacketKind.PROBE:
-        return Body(Bth(Opcode.PROBE), {"peth": Peth(probe_id=descriptor.value & MASK_16)})
+        return Body(Bth(Opcode.PROBE), peth=Peth(probe_id=descriptor.value & MASK_16))
     mtu = mtu_bytes(attrs)
-    headers = {
-        "meth": Meth(descriptor.rqmsn, descriptor.msn),
-        "tseth": Tseth(),
-        "reth": write_reth(descriptor, context),
-    }
-    if (immediate := descriptor.immediate(mtu)) is not None:
-        headers["immdt"] = ImmDt(immediate)
     bth = Bth(write_opcode(descriptor, mtu), psn=descriptor.psn, ar=int(ar), rtx=descriptor.resent)
-    return Body(bth, headers, descriptor.inline_payload)
+    meth, reth = Meth(descriptor.rqmsn, descriptor.msn), write_reth(descriptor, context)
+    immediate = descriptor.immediate(mtu)
+    immdt = None if immediate is None else ImmDt(immediate)
+    return Body(bth, meth, Tseth(), reth, immdt, payload=descriptor.inline_payload)
 
 
 def build_frame(
@@ -77,7 +95,10 @@ def build_frame(
     ethernet = Ethernet(next_hop.to_bytes(6), settings.mac.to_bytes(6))
     udp = Udp(ev.entropy & MASK_16, settings.udp_port, body.udp_length)
     ip, outer = _network(_traffic_class(body.bth, settings, options), settings, path, ev)
-    packet = Packet(ethernet, ip, udp, body.bth, outer, payload=body.payload, **body.headers)
+    packet = Packet(ethernet, ip, udp, body.bth, outer, payload=body.payload)
+    packet.meth, packet.tseth, packet.reth = body.meth, body.tseth, body.reth
+    packet.immdt, packet.aeth, packet.neth = body.immdt, body.aeth, body.neth
+    packet.seth, packet.cc_state, packet.peth = body.seth, body.cc_state, body.peth
     packet.bth.dqp, packet.bth.p_key = path.peer_qpn, attrs.p_key
     if settings.control_p_key and body.bth.opcode in RELIABILITY:
         packet.bth.p_key = settings.control_p_key

@@ -94,7 +94,8 @@ class Meth:
 
     @classmethod
     def unpack(cls, frame: bytes, at: int) -> Self:
-        return cls(*cls.WIRE.unpack_from(frame, at))
+        rqmsn, msn = cls.WIRE.unpack_from(frame, at)
+        return cls(rqmsn, msn)
 
 
 @dataclass(slots=True)
@@ -125,7 +126,8 @@ class Reth:
 
     @classmethod
     def unpack(cls, frame: bytes, at: int) -> Self:
-        return cls(*cls.WIRE.unpack_from(frame, at))
+        va, r_key, dmalen = cls.WIRE.unpack_from(frame, at)
+        return cls(va, r_key, dmalen)
 
 
 @dataclass(slots=True)
@@ -138,7 +140,8 @@ class ImmDt:
 
     @classmethod
     def unpack(cls, frame: bytes, at: int) -> Self:
-        return cls(*cls.WIRE.unpack_from(frame, at))
+        (immediate,) = cls.WIRE.unpack_from(frame, at)
+        return cls(immediate)
 
 
 @dataclass(slots=True)
@@ -174,10 +177,10 @@ class Seth:
     WIRE: ClassVar = Struct(">xBhIHHIBBhQ")
 
     def pack(self) -> bytes:
-        path = self.entropy, self.spdcid, self.dpdcid
         bits, cc = self.m << 5 | self.pr << 1, self.cc_type << 4 | self.cc_fl
-        window = self.mpr, self.sack_offset, self.sack_bitmap
-        return self.WIRE.pack(bits, self.ack_psn_offset, *path, self.cack_psn, cc, *window)
+        offset, ev, src, dst = self.ack_psn_offset, self.entropy, self.spdcid, self.dpdcid
+        base, bitmap = self.sack_offset, self.sack_bitmap
+        return self.WIRE.pack(bits, offset, ev, src, dst, self.cack_psn, cc, self.mpr, base, bitmap)
 
     @classmethod
     def unpack(cls, frame: bytes, at: int) -> Self:

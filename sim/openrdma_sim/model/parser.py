@@ -26,8 +26,10 @@ class Drop(Enum):
 
 def parse(frame: bytes, settings: Settings) -> Packet | Drop:
     ports, trims = (settings.udp_port, *PORTS), (settings.dscp_trimmed, settings.dscp_lasthop)
+    if len(frame) > LONGEST_FRAME:
+        frame = frame[:LONGEST_FRAME]
     try:
-        packet = decode(frame[:LONGEST_FRAME], ports, trims)
+        packet = decode(frame, ports, trims)
     except NotMrc:
         return Drop.FOREIGN
     except Malformed as error:

@@ -85,24 +85,24 @@ class Qp:
     def log_address(self, psn: int) -> int:
         return (self.attrs.log_base << PAGE_BITS) + psn % (1 << self.attrs.log_bits) * PACKET.size
 
-    def status(self) -> dict[str, int]:
-        return {
-            "consumed": self.segmenter.consumed & MASK_32,
-            "completed": self.requester.completed & MASK_32,
-            "error": self.error,
-        }
+    def status(self) -> bytes:
+        consumed, completed = self.segmenter.consumed & MASK_32, self.requester.completed & MASK_32
+        return STATUS_LINE.encode(consumed=consumed, completed=completed, error=self.error)
 
-    def progress(self) -> dict[str, int]:
-        """All of its record but the time."""
+    def progress(self, time: int = 0) -> bytes:
         board = self.requester.scoreboard
-        return self.status() | {
-            "sent": board.sent & PSN_MASK,
-            "acked": board.acked & PSN_MASK,
-            "cack": board.cack & PSN_MASK,
-            "cwnd": self.requester.cwnd,
-            "generation": self.attrs.generation,
-            "published": 1,
-        }
+        return PROGRESS.encode(
+            sent=board.sent & PSN_MASK,
+            acked=board.acked & PSN_MASK,
+            cack=board.cack & PSN_MASK,
+            cwnd=self.requester.cwnd,
+            consumed=self.segmenter.consumed & MASK_32,
+            completed=self.requester.completed & MASK_32,
+            error=self.error,
+            generation=self.attrs.generation,
+            published=1,
+            time=time & MASK_32,
+        )
 
     def progress_address(self, settings: Settings) -> int:
         return settings.progress_base + PROGRESS.size * self.index

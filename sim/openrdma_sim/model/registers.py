@@ -10,8 +10,8 @@ from openrdma.abi.registers import Register
 from openrdma.abi.tables import TABLES, table_sizes
 
 from .counters import Counters
+from .fields import Fields
 from .serial import MASK_32
-from .tables import Fields
 
 _WORDS = {
     register.offset + 4 * word: (register, 32 * word)
@@ -29,10 +29,10 @@ class Settings(Fields):
     """Each register's value under its name in lower case, as after reset unless given."""
 
     def __init__(self, **values: int) -> None:
-        vars(self).update({register.name.lower(): register.reset for register in abi.REGISTERS})
-        if unknown := values.keys() - vars(self).keys():
+        resets = {register.name.lower(): register.reset for register in abi.REGISTERS}
+        if unknown := values.keys() - resets.keys():
             raise ValueError(f"no register is called {', '.join(sorted(unknown))}")
-        vars(self).update(values)
+        self.update(resets | values)
 
 
 @dataclass(frozen=True)

@@ -240,4 +240,4 @@ class Responder:
 def _nack(trigger: Packet, reason: NackReason) -> Body:
     psn = trigger.bth.psn
     neth = Neth(reason, entropy=trigger.ev, nack_psn=psn, tx_timestamp=trigger.timestamp)
-    return Body(Bth(Opcode.NACK, psn=psn, rtx=trigger.bth.rtx), {"neth": neth})
+    return Body(Bth(Opcode.NACK, psn=psn, rtx=trigger.bth.rtx), neth=neth)

@@ -32,4 +32,4 @@ def sack_body(
     cc_state = CcState(
         trigger.timestamp, window.ooo_count, rcv_cwnd_pen=penalty, rcvd_bytes=window.rcvd_bytes
     )
-    return Body(Bth(Opcode.SACK, psn=cack, rtx=trigger.rtx), {"seth": seth, "cc_state": cc_state})
+    return Body(Bth(Opcode.SACK, psn=cack, rtx=trigger.rtx), seth=seth, cc_state=cc_state)

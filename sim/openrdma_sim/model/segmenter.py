@@ -26,7 +26,9 @@ class Segmenter:
 
     def take(self) -> Descriptor:
         message, mtu = self.tokens[0][0], mtu_bytes(self.attrs)
-        packet = message.copy()
+        packet = Descriptor(message.kind, message.context, message.source, message.destination)
+        packet.value, packet.offset = message.value, message.offset
+        packet.plain, packet.with_immediate = message.plain, message.with_immediate
         packet.psn, packet.msn = self.psn & PSN_MASK, self.consumed + 1 & MASK_16
         packet.qp, packet.generation = self.index, self.attrs.generation
         self.psn += 1

@@ -11,9 +11,10 @@ from .tables import Entry, Tables
 class Sprayer:
     def __init__(self, config: NicConfig, tables: Tables) -> None:
         self.config, self.tables = config, tables
+        self._ports, self._evs_per_port = config.ports, config.evs_per_port
         self.given = [0] * config.ports
         """Bytes that each port has had beyond the least loaded one."""
-        self.places: dict[tuple[int, int], int] = defaultdict(int)
+        self.places: dict[tuple[int, int], int] = {}
         """For each profile and port, where the walk goes on."""
         self.skipped: dict[int, set[int]] = defaultdict(set)
         """For each profile, the EV indices in SKIP."""
@@ -22,10 +23,11 @@ class Sprayer:
 
     def pick_port(self, candidates: int) -> int:
         """The least loaded of a mask of ports, which must not be empty."""
-        if candidates.bit_count() == 1:
-            return candidates.bit_length() - 1
-        ports = (port for port in range(self.config.ports) if candidates >> port & 1)
-        return min(ports, key=self.given.__getitem__)
+        best = -1
+        for port in range(self._ports):
+            if candidates >> port & 1 and (best < 0 or self.given[port] < self.given[best]):
+                best = port
+        return best
 
     def charge(self, port: int, size: int) -> None:
         # A port that was away comes back level with the others, with nothing to catch up.
@@ -35,23 +37,26 @@ class Sprayer:
 
     def evs(self, path: Entry, port: int) -> range:
         """The indices that the walk covers."""
-        each, walked = self.config.evs_per_port, HEALTH_WORD * (path.last_ev_word + 1)
-        return range(port * each, port * each + (walked if walked < each else each))
+        first = port * self._evs_per_port
+        return range(first, first + self._walked(path))
+
+    def _walked(self, path: Entry) -> int:
+        return min(HEALTH_WORD * (path.last_ev_word + 1), self._evs_per_port)
 
     def pick_ev(self, path: Entry, port: int) -> int:
-        evs, skipped = self.evs(path, port), self.skipped[path.profile]
-        start = self.places[path.profile, port]
+        first, count = port * self._evs_per_port, self._walked(path)
+        skipped, start = self.skipped[path.profile], self.places.get((path.profile, port), 0)
         # If every usable EV is in SKIP, the first lap ends that and the second finds one.
-        for place in range(start, start + 2 * len(evs)):
-            ev = evs[place % len(evs)]
+        for place in range(start, start + 2 * count):
+            ev = first + place % count
             if ev in skipped:
                 skipped.remove(ev)
             elif self.tables.health[health_index(path, ev)].usable >> ev % HEALTH_WORD & 1:
-                self.places[path.profile, port] = (place + 1) % len(evs)
+                self.places[path.profile, port] = (place + 1) % count
                 self.empty_words = max(0, place // HEALTH_WORD + -start // HEALTH_WORD)
                 return ev
-        self.empty_words = 2 * len(evs) // HEALTH_WORD
-        return evs[0]
+        self.empty_words = 2 * count // HEALTH_WORD
+        return first
 
     def skip(self, path: Entry, entropy: int) -> None:
         self.skipped[path.profile].add(skipped_ev(self.tables, path, entropy))

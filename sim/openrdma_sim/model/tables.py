@@ -1,47 +1,31 @@
 """The tables that software writes. Their fields are those of `openrdma.abi.tables`."""
 
-from typing import TYPE_CHECKING
-
 from openrdma.abi import tables as abi
 from openrdma.abi.config import NicConfig
 from openrdma.abi.layout import Layout
 
-
-class Fields:
-    """Integers by attribute name."""
-
-    if TYPE_CHECKING:
-
-        def __getattr__(self, name: str) -> int: ...
-
-        def __setattr__(self, name: str, value: int) -> None: ...
-
-    def __repr__(self) -> str:
-        return f"{type(self).__name__}({vars(self)})"
+from .fields import Entry
 
 
-class Entry(Fields):
-    """A word of a layout. Fields that are not given are zero."""
-
-    def __init__(self, layout: Layout, word: int = 0, /, **values: int) -> None:
-        vars(self).update(layout.unpack(word | layout.pack(**values) if values else word))
-
-
-class Table(dict[int, Entry]):
+class Table:
     """Entries start as zeros and change in place, so a holder always sees the current one."""
 
     def __init__(self, layout: Layout, size: int) -> None:
         self.layout, self.size = layout, size
+        self._entries: list[Entry | None] = []
 
-    def __missing__(self, index: int) -> Entry:
-        self[index] = Entry(self.layout)
-        return self[index]
+    def __getitem__(self, index: int) -> Entry:
+        if index >= len(self._entries):
+            self._entries += [None] * (index + 1 - len(self._entries))
+        if (entry := self._entries[index]) is None:
+            entry = self._entries[index] = Entry(self.layout)
+        return entry
 
     def write(self, index: int, word: int) -> None:
-        vars(self[index]).update(self.layout.unpack(word))
+        self[index].update(self.layout.unpack(word))
 
-    def set(self, index: int, /, **values: int) -> None:
-        self.write(index, self.layout.pack(**values))
+    def set(self, at: int, /, **values: int) -> None:
+        self.write(at, self.layout.pack(**values))
 
 
 class Tables:

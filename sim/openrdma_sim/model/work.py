@@ -44,7 +44,7 @@ class Ack:
 
     def body(self) -> Body:
         aeth = Aeth(self.syndrome, self.msn & PSN_MASK)
-        return Body(Bth(Opcode.ACK, psn=self.psn & PSN_MASK), {"aeth": aeth})
+        return Body(Bth(Opcode.ACK, psn=self.psn & PSN_MASK), aeth=aeth)
 
 
 Store = Place | Flag | Completion

@@ -16,7 +16,7 @@ from ..cluster.node import FrameTap
 from ..ports import wire_time
 from ..views.capture import dissector
 from ..views.capture.appender import Appender
-from ..views.capture.writer import PcapWriter
+from ..views.capture.writer import Capture, PcapWriter
 from ..world.kernel import NS
 
 _WRITTEN_BY_A_RUN = (
@@ -67,11 +67,7 @@ class Output(ExitStack):
         disorder = wire_time(2 * board.port_queue_bytes, board.link_gbps) // NS
         writer = PcapWriter(self.folder / name, disorder)
         self.callback(writer.close)
-
-        def tap(time: int, port: int, frame: bytes) -> None:
-            writer.write((time - origin) // NS if time > origin else 0, frame)
-
-        return tap
+        return Capture(writer, origin).tap
 
     def appender(self, name: str) -> Callable[[bytes], None]:
         file = Appender(self.folder / name)

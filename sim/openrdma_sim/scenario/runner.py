@@ -124,7 +124,7 @@ def _simulate(
     outages = [cluster.add_fault(fault) for fault in scenario.document.fault]
     measures = Measures(cluster, mix.transfers, outages)
     watch_flags(cluster, mix.transfers)
-    kernel.every(4 * US, lambda: progress("Simulating", measures.placed_bytes, mix.total_bytes))
+    kernel.every(10 * US, lambda: progress("Simulating", measures.placed_bytes, mix.total_bytes))
     mix.start()
     with noting_faults(errors):
         cluster.run_until(mix.ended, _patience_us(cluster, scenario, outages))
@@ -134,7 +134,7 @@ def _simulate(
         cluster.wind_down()
         if recorder:
             recorder.stop_sampling()
-        counters = [node.driver.counters() for node in cluster.nodes]
+        counters = cluster.counters()
     return {
         "cycles": cycles,
         "setup_cycles": measures.origin // cycle,

@@ -2,6 +2,8 @@
 
 import inspect
 from collections.abc import Callable, Iterable
+from functools import cache
+from hashlib import blake2s
 from random import Random
 
 from openrdma.abi.token import MAX_INDICES
@@ -11,6 +13,14 @@ from ..world.gpu import unit_for
 from .arrays import Channel, Flags, Slots
 from .team import Team
 from .warp import GpuKernel, Program
+
+_POOL_BYTES = 8 << 20
+"""Two labels give the same data with a chance of 1 in 4 million."""
+
+
+@cache
+def _pool() -> bytes:
+    return Random(0).randbytes(_POOL_BYTES)
 
 
 class Job:
@@ -93,7 +103,12 @@ class Job:
 
     def pattern(self, size: int, *label: object) -> bytes:
         """Data that a sender can write and a receiver can expect, from the label alone."""
-        return self.random(*label).randbytes(size)
+        if size > _POOL_BYTES // 2:
+            return self.random(*label).randbytes(size)
+        # Copying from a pool is ten times as quick as drawing each byte.
+        digest = blake2s(repr((self.seed, label)).encode()).digest()
+        start = int.from_bytes(digest[:7]) % (_POOL_BYTES // 2)
+        return _pool()[start : start + size]
 
     def _declare(self, array: Slots) -> None:
         if not 1 <= array.count <= MAX_INDICES:

@@ -1,7 +1,8 @@
 """Mixture-of-experts dispatch and combine, in the shapes of DeepEP's low-latency mode."""
 
 import struct
-from collections import Counter
+from collections import Counter, defaultdict
+from collections.abc import Sequence
 from os.path import expanduser
 from pathlib import Path
 from typing import Self
@@ -57,6 +58,15 @@ class Moe(Workload):
         job.kernel(self.warps)(_Layer(self, job).moe)
 
 
+def _tokens_by_expert(choices: Sequence[Sequence[int]]) -> dict[int, list[tuple[int, int]]]:
+    """Each token that chose it, and its place among that token's experts."""
+    tokens = defaultdict(list)
+    for token, chosen in enumerate(choices):
+        for place, expert in enumerate(chosen):
+            tokens[expert].append((token, place))
+    return tokens
+
+
 class _Layer:
     """Expert e is on rank e mod ranks. Its inbox has a *cell* of slots for each rank."""
 
@@ -70,6 +80,7 @@ class _Layer:
         if shape.dispatch_bytes < (least := self._header.size):
             raise ValueError(f"dispatch_bytes must be at least {least}, for a token's header")
         self._loads = [Counter(e for chosen in own for e in chosen) for own in self._choices]
+        self._askers = [_tokens_by_expert(own) for own in self._choices]
         # Arrays are as large as this routing needs. For the worst case, 64 ranks would take 15 GB.
         self._cell_slots = max(max(load.values(), default=0) for load in self._loads)
         rows = Counter(e % job.ranks for load in self._loads for e in load.elements())
@@ -140,11 +151,10 @@ class _Layer:
     def _combine(self, warp: Warp) -> Steps:
         for expert in warp.share(self._shape.experts):
             yield from warp.wait(self._answered, expert)
-            for token, chosen in enumerate(self._choices[warp.rank]):
-                if expert in chosen:
-                    slot = token * self._shape.top_k + chosen.index(expert)
-                    found, what = warp.read(self._answers, slot), f"expert {expert}'s answer"
-                    warp.check(found, self._output(expert, warp.rank, token), what)
+            for token, place in self._askers[warp.rank].get(expert, ()):
+                found = warp.read(self._answers, token * self._shape.top_k + place)
+                expected = self._output(expert, warp.rank, token)
+                warp.check(found, expected, f"expert {expert}'s answer")
 
     def _cell(self, expert: int, rank: int) -> int:
         return expert - expert % self._job.ranks + rank

@@ -1,6 +1,6 @@
 """PCIe between a NIC and its host: DMA, doorbells and registers, each with its latency."""
 
-from collections import defaultdict, deque
+from collections import deque
 from collections.abc import Callable
 from random import Random
 from typing import Protocol
@@ -9,6 +9,8 @@ from ..ports import Nic
 from .kernel import NS, Kernel
 from .memory import Memory, Place
 from .settings import HostSettings
+
+_AXI_IDS = 4
 
 RegisterAnswer = Callable[[int, int, bool], None]
 """Takes the time at which the answer reaches the CPU, the value, and whether it is an error."""
@@ -62,7 +64,7 @@ class Bus:
         self._memory = memory
         self.monitor = monitor
         self._random = rng.random
-        self._last_landing: dict[int, int] = defaultdict(int)
+        self._last_landing = [0] * _AXI_IDS
         self._tags_free: deque[int] = deque()
         self._asked: deque[tuple[int | None, RegisterAnswer]] = deque()
 
@@ -120,7 +122,7 @@ class Bus:
             self.nic.read_done(back, bytes(size), True)
         else:
             buffer, at = place
-            self.nic.read_done(back, bytes(buffer.backing[at : at + size]), False)
+            self.nic.read_done(back, buffer.backing[at : at + size].tobytes(), False)
 
     def _land(self, axi_id: int, address: int, data: bytes) -> None:
         if not (size := len(data)):

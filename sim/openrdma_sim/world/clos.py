@@ -103,10 +103,10 @@ class Clos(Fabric):
     def _at_last_leaf(self, transit: Transit, head: int, tail: int) -> None:
         """A last hop delivers at once, so its cable is paid before its queue."""
         start = _cut_through(transit, head, tail, self.settings.link_gbps) + self._cable
-        self.kernel.at(start, self.last_hops[transit.dst][transit.port].arrive, transit)
+        self.last_hops[transit.dst][transit.port].expect(start, transit)
 
     def _join(self, link: CoreLink, transit: Transit, head: int, tail: int) -> None:
-        self.kernel.at(_cut_through(transit, head, tail, link.gbps), link.arrive, transit)
+        link.expect(_cut_through(transit, head, tail, link.gbps), transit)
 
 
 def _is_at(named: dict[str, int], **ends: int) -> bool:

@@ -1,11 +1,10 @@
 """The host CPU: the driver's `Device`, and the loop that polls the driver."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
-from typing import Any, cast
+from typing import cast
 
 from openrdma.driver.device import DmaBuffer
-from openrdma.verbs import Driver, Settings
 
 from . import watchdog
 from .bus import Bus
@@ -21,6 +20,14 @@ _POLL_GAP = 500 * NS
 
 class RegisterError(SimulationFault):
     """The control port answered an access with an error."""
+
+
+_Answers = list[tuple[int, int, bool]]
+"""Empty until a read's time, value and error have come."""
+
+
+def _note_answer(answers: _Answers, time: int, value: int, error: bool) -> None:
+    answers.append((time, value, error))
 
 
 class SimDevice:
@@ -49,14 +56,21 @@ class SimDevice:
         self._kernel = kernel
         self._bus = bus
         self._memory = memory
+        self._asked: dict[int, _Answers] = {}
         self._last_ring = 0
         self._access_time = round(access_cycles * US / clock_mhz)
 
+    def read_ahead(self, offsets: Iterable[int]) -> None:
+        """Issues reads at once, whose answers `read_register` then takes. Nodes can so overlap."""
+        for offset in offsets:
+            answers = self._asked[offset] = []
+            self._bus.register(self._kernel.now, offset, None, partial(_note_answer, answers))
+
     def read_register(self, offset: int) -> int:
-        answers: list[tuple[int, int, bool]] = []
-        kernel, bus = self._kernel, self._bus
-        bus.register(kernel.now, offset, None, lambda *answer: answers.append(answer))
-        patience = bus.last_register - kernel.now + self._access_time
+        if offset not in self._asked:
+            self.read_ahead([offset])
+        kernel, bus, answers = self._kernel, self._bus, self._asked.pop(offset)
+        patience = max(0, bus.last_register - kernel.now) + self._access_time
         self._wait(
             lambda: watchdog.wait(kernel, lambda: answers, lambda: bus.registers_answered, patience)
         )
@@ -104,18 +118,6 @@ class SimDevice:
             self._kernel.fail(RegisterError(f"the NIC refused a write to register {offset:#x}"))
 
 
-class TimedDriver(Driver):
-    """Each turn of recovery takes the CPU's time, also one that a waiting call takes."""
-
-    def __init__(self, device: SimDevice, settings: Settings, **options: Any) -> None:
-        self._cpu_time = device.cpu_time
-        super().__init__(device, settings, **options)
-
-    def poll(self) -> int | None:
-        with self._cpu_time.turn(self.loop):
-            return super().poll()
-
-
 class Cpu:
     """Gives the driver a turn when a report lands or one of its timers is due.
 
@@ -147,7 +149,8 @@ class Cpu:
             self._schedule(self._kernel.now)
 
     def _schedule(self, time: int) -> None:
-        time = max(time, self._earliest, self._device.cpu_time.free_at)
+        free_at = max(self._earliest, self._device.cpu_time.free_at)
+        time = max(time, free_at)
         if time < self._due:
             self._due = time
             self._kernel.at(time, self._turn, time)

@@ -1,16 +1,14 @@
 """The time that recovery's work takes on a simulated CPU."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import NamedTuple
 
 from openrdma.recovery.loop import Loop
 
 from .kernel import NS, Kernel
 
 
-class Work(NamedTuple):
+@dataclass(slots=True)
+class Work:
     """What a recovery loop has done, or what one of each costs."""
 
     visit: float
@@ -24,7 +22,9 @@ class Work(NamedTuple):
         return cls(loop.visits, loop.reports, loop.swept)
 
     def since(self, earlier: "Work") -> "Work":
-        return Work(*(now - then for now, then in zip(self, earlier, strict=True)))
+        return Work(
+            self.visit - earlier.visit, self.event - earlier.event, self.swept - earlier.swept
+        )
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,8 @@ class Costs:
     """A register write. The core waits for each, because the card's registers are not cached."""
 
     def of_work(self, work: Work) -> float:
-        return sum(count * cost for count, cost in zip(work, self.work, strict=True))
+        cost = self.work
+        return work.visit * cost.visit + work.event * cost.event + work.swept * cost.swept
 
 
 COSTS = {
@@ -65,17 +66,21 @@ class CpuTime:
         """How long it has worked until now."""
         return self._spent - max(0, self.free_at - self._kernel.now)
 
-    @contextmanager
-    def turn(self, loop: Loop) -> Iterator[None]:
+    def turn(self, loop: Loop) -> "CpuTime":
+        """Begins one, which a `with` block then ends."""
         self.free_at = max(self.free_at, self._kernel.now)
         self._loop = loop
         self._paid = Work.of(loop)
         self._spend(self._costs.turn)
-        try:
-            yield
-        finally:
-            self._pay_for_work(loop)
-            self._loop = None
+        return self
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: object, traceback: object) -> None:
+        assert self._loop
+        self._pay_for_work(self._loop)
+        self._loop = None
 
     def write(self) -> int:
         """When a register write leaves the core. Outside a turn it is setting up, which is free."""
@@ -87,9 +92,8 @@ class CpuTime:
 
     def _pay_for_work(self, loop: Loop) -> None:
         done = Work.of(loop)
-        if done != self._paid:
-            self._spend(self._costs.of_work(done.since(self._paid)))
-            self._paid = done
+        self._spend(self._costs.of_work(done.since(self._paid)))
+        self._paid = done
 
     def _spend(self, ns: float) -> None:
         self.free_at += round(ns * NS)

@@ -88,7 +88,7 @@ class Fabric:
         """Puts a frame in the queue in front of a node, whatever its addresses."""
         time = self.kernel.now + round(delay_ns * NS)
         transit = Transit(time, -1, node, port, 0, frame, peek(frame), bad=bad, counted=True)
-        self.kernel.at(time, self.last_hops[node][port].arrive, transit)
+        self.last_hops[node][port].expect(time, transit)
 
     def send(self, time: int, src: int, port: int, frame: bytes, headers: Headers | None) -> None:
         if frame[0] & 1:
@@ -120,8 +120,10 @@ class Fabric:
     def _cross(self, transit: Transit) -> None:
         settings, random, time = self.settings, self._switches[transit.src].rng.random, transit.time
         path = self._first_hop(transit)
-        outages = path.outages + self.last_hops[transit.src][transit.port].outages
-        loss, gbps = condition(outages, time, path.gbps) if outages else (0.0, path.gbps)
+        port = self.last_hops[transit.src][transit.port]
+        loss, gbps = 0.0, path.gbps
+        if path.outages or port.outages:
+            loss, gbps = condition(path.outages + port.outages, time, gbps)
         if transit.drop or (loss and random() < loss) or random() < settings.loss:
             path.stats.dropped += 1
             self._count_loss(transit)
@@ -134,7 +136,7 @@ class Fabric:
             self._corrupt(transit)
         for copy in copies:
             if (leaves := path.carry(copy, time, gbps)) is not None:
-                head = max(time, leaves - wire_time(len(copy.frame), settings.link_gbps))
+                head = max(time, leaves - wire_time(len(copy.frame), port.gbps))
                 self._go_on(copy, head + path.delay + round(copy.delay_ns * NS))
 
     def _first_hop(self, transit: Transit) -> Path:
@@ -143,7 +145,7 @@ class Fabric:
 
     def _go_on(self, transit: Transit, head: int) -> None:
         """The frame's first bit comes to the end of its first hop at this time."""
-        self.kernel.at(head, self.last_hops[transit.dst][transit.port].arrive, transit)
+        self.last_hops[transit.dst][transit.port].expect(head, transit)
 
     def _on_port(self, outage: Outage, node: int, port: int) -> bool:
         return outage.on_port(node, port)

@@ -1,20 +1,20 @@
 """What a switch or a probe on the wire can read from a frame, and what a switch does to one."""
 
 import struct
-import zlib
+
+from zlib_ng.zlib_ng import crc32
 
 from openrdma.abi import wire
 from openrdma.abi.wire import PSN_MASK, Ecn, Opcode, Protocol
 
 _IPV6_BYTES = wire.IPV6.size
 _BTH = struct.Struct(">BBxxII")
-_VERSION_AND_P_KEY = struct.Struct(">BH")
 _RETH = struct.Struct(">QII")
 _UDP = int(Protocol.UDP)
 _WRITES = frozenset(range(Opcode.WRITE_FIRST, Opcode.WRITE_ONLY_IMM + 1))
-_IMMEDIATES = (Opcode.WRITE_LAST_IMM, Opcode.WRITE_ONLY_IMM)
+_IMMEDIATES = (int(Opcode.WRITE_LAST_IMM), int(Opcode.WRITE_ONLY_IMM))
 _WRITE_HEADERS = wire.BTH.size + wire.METH.size + wire.TSETH.size + wire.RETH.size
-_ICRC_SEED = zlib.crc32(b"\xff" * 8)
+_ICRC_SEED = crc32(b"\xff" * 8)
 
 
 def psn_distance(later: int, earlier: int) -> int:
@@ -40,15 +40,16 @@ class Headers:
         self.opcode, flags, dqp, psn = _BTH.unpack_from(frame, udp + 8)
         self.is_write = self.opcode in _WRITES
         self.pad = flags >> 4 & 3
-        self.dqp: int = dqp & PSN_MASK
-        self.psn: int = psn & PSN_MASK
+        self.dqp = dqp & PSN_MASK
+        self.psn = psn & PSN_MASK
         self.resent = psn >> 29 & 1 == 1
         self.stamped = psn >> 28 & 1 == 1
 
     @property
     def entropy(self) -> int:
-        label = b"" if self.is_ipv4 else self.frame[self.inner + 2 : self.inner + 4]
-        return int.from_bytes(label + self.frame[self.bth - 8 : self.bth - 6])
+        frame, ip, udp = self.frame, self.inner, self.bth - 8
+        label = 0 if self.is_ipv4 else frame[ip + 2] << 8 | frame[ip + 3]
+        return label << 16 | frame[udp] << 8 | frame[udp + 1]
 
     @property
     def flow_key(self) -> bytes:
@@ -61,8 +62,12 @@ class Headers:
     @property
     def destination(self) -> bytes:
         """The MAC address, then the inner IP address."""
+        return self.frame[:6] + self.destination_ip
+
+    @property
+    def destination_ip(self) -> bytes:
         udp = self.bth - wire.UDP.size
-        return self.frame[:6] + self.frame[udp - (4 if self.is_ipv4 else 16) : udp]
+        return self.frame[udp - (4 if self.is_ipv4 else 16) : udp]
 
     @property
     def source(self) -> bytes:
@@ -72,23 +77,43 @@ class Headers:
 
     def matches(self, p_key: int) -> bool:
         """Whether a QP with this P_Key takes the packet's version and P_Key."""
-        flags, own = _VERSION_AND_P_KEY.unpack_from(self.frame, self.bth + 1)
+        frame, bth = self.frame, self.bth
+        flags, own = frame[bth + 1], frame[bth + 2] << 8 | frame[bth + 3]
         return not flags & 0xF and not (own ^ p_key) & 0x7FFF and own | p_key > 0x7FFF
 
     @property
     def after_bth(self) -> bytes:
         return self.frame[self.bth + wire.BTH.size : self.end - wire.ICRC_BYTES]
 
+    @property
+    def payload_size(self) -> int:
+        """Of a write. It is negative if the packet is too short for its headers."""
+        if self.end > len(self.frame):
+            return -1
+        return self.end - wire.ICRC_BYTES - self.pad - self._payload_at
+
+    @property
+    def payload(self) -> bytes:
+        return self.frame[self._payload_at : self._payload_at + self.payload_size]
+
+    def target(self) -> tuple[int, int, int, int | None]:
+        """The va, R_Key, dmalen and immediate of a write that is not too short."""
+        at = self._reth_at
+        va, rkey, dmalen = _RETH.unpack_from(self.frame, at)
+        immediate = self.frame[at + _RETH.size : self._payload_at]
+        return va, rkey, dmalen, int.from_bytes(immediate) if immediate else None
+
     def write(self) -> tuple[int, int, int, int | None, bytes] | None:
-        """A write's va, R_Key, dmalen, immediate and payload, or None if it is too short."""
-        frame, at = self.frame, self.bth + (20 if self.stamped else 16)
-        start = at + (20 if self.opcode in _IMMEDIATES else 16)
-        stop = self.end - wire.ICRC_BYTES - self.pad
-        if stop < start or self.end > len(frame):
-            return None
-        va, rkey, dmalen = _RETH.unpack_from(frame, at)
-        immediate = int.from_bytes(frame[at + 16 : start]) if start > at + 16 else None
-        return va, rkey, dmalen, immediate, frame[start:stop]
+        """A write's target and its payload, or None if it is too short."""
+        return None if self.payload_size < 0 else (*self.target(), self.payload)
+
+    @property
+    def _reth_at(self) -> int:
+        return self.bth + (20 if self.stamped else 16)
+
+    @property
+    def _payload_at(self) -> int:
+        return self._reth_at + (20 if self.opcode in _IMMEDIATES else 16)
 
     def icrc_is_good(self) -> bool:
         head = bytearray(self.frame[self.inner : self.bth + 5])
@@ -99,7 +124,7 @@ class Headers:
             head[1] = head[2] = head[3] = head[7] = 0xFF
         head[-7] = head[-6] = head[-1] = 0xFF
         frame, stop = self.frame, self.end - wire.ICRC_BYTES
-        crc = zlib.crc32(frame[self.bth + 5 : stop], zlib.crc32(head, _ICRC_SEED))
+        crc = crc32(frame[self.bth + 5 : stop], crc32(head, _ICRC_SEED))
         return crc.to_bytes(4, "little") == frame[stop : self.end]
 
 
@@ -165,7 +190,7 @@ def _with_class(frame: bytearray, ip: int, dscp: int, ecn: int) -> bytes:
     if frame[ip] >> 4 == 4:
         frame[ip + 1] = value
         frame[ip + 10 : ip + 12] = bytes(2)
-        total = int.from_bytes(frame[ip : ip + 20]) % 0xFFFF
+        total = int.from_bytes(bytes(frame[ip : ip + 20])) % 0xFFFF
         frame[ip + 10 : ip + 12] = (-total % 0xFFFF).to_bytes(2)
     else:
         frame[ip] = 0x60 | value >> 4

@@ -4,13 +4,10 @@ from collections.abc import Callable
 
 from ..agenda import Agenda
 from ..ports import Backend
+from .errors import SimulationFault
 
 NS = 1000
 US = 1000 * NS
-
-
-class SimulationFault(Exception):
-    """The run found something wrong with what it simulates."""
 
 
 class Kernel(Agenda):

@@ -1,19 +1,35 @@
 """A node's memory as its NIC sees it: scattered pages with nothing mapped between them."""
 
+import mmap
+from array import array
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from random import Random
+from struct import Struct
 
 FRAME = 4096
 GUARD = 0xA5
 PAGE_SIZES = tuple(FRAME << n for n in range(10))
 
+_read_word = Struct("<I").unpack_from
+_HUGE_PAGE = 2 << 20
 _FIRST_BUS_ADDRESS = 0x3F_F000_0000
 _FIRST_ADDRESS = 0x7F00_0000_0000
 
 
 def round_up(value: int, unit: int) -> int:
     return -(-value // unit) * unit
+
+
+def _zeros(size: int) -> memoryview:
+    if size < _HUGE_PAGE:
+        return memoryview(bytearray(size))
+    # Faulting in 4 KiB at a time takes longer than all the copies that a run makes.
+    pages = mmap.mmap(-1, size, mmap.MAP_PRIVATE)
+    with suppress(AttributeError, OSError):  # It is advice, which not every system takes.
+        pages.madvise(mmap.MADV_HUGEPAGE)
+    return memoryview(pages)
 
 
 class Buffer:
@@ -29,7 +45,7 @@ class Buffer:
         self.key = 0
         """Set when it is registered."""
         self.lead = address % FRAME
-        self.backing = bytearray(round_up(self.lead + size, FRAME))
+        self.backing = _zeros(round_up(self.lead + size, FRAME))
         self.backing[: self.lead] = bytes([GUARD]) * self.lead
         self.backing[self.lead + size :] = bytes([GUARD]) * (-(self.lead + size) % FRAME)
 
@@ -39,27 +55,29 @@ class Buffer:
 
     @property
     def view(self) -> memoryview:
-        return memoryview(self.backing)[self._span(0, self.size)]
+        return self.backing[self.lead : self.lead + self.size]
 
     def bus(self, offset: int) -> int:
-        page, within = divmod(self.address % self.page_size + offset, self.page_size)
-        return self.pages[page] + within
+        offset += self.address % self.page_size
+        return self.pages[offset // self.page_size] + offset % self.page_size
 
     def read(self, offset: int = 0, size: int | None = None) -> bytes:
         size = self.size - offset if size is None else size
-        return bytes(memoryview(self.backing)[self._span(offset, size)])
+        at = self._place(offset, size)
+        return self.backing[at : at + size].tobytes()
 
     def write(self, offset: int, data: bytes) -> None:
-        self.backing[self._span(offset, len(data))] = data
+        at = self._place(offset, len(data))
+        self.backing[at : at + len(data)] = data
 
     def word(self, index: int) -> int:
         """A flag: the 32-bit word of this index."""
-        return int.from_bytes(self.backing[self._span(4 * index, 4)], "little")
+        return _read_word(self.backing, self._place(4 * index, 4))[0]
 
-    def _span(self, offset: int, size: int) -> slice:
+    def _place(self, offset: int, size: int) -> int:
         if not 0 <= offset <= offset + size <= self.size:
             raise IndexError(f"{size} bytes at {offset} are outside a buffer of {self.size}")
-        return slice(self.lead + offset, self.lead + offset + size)
+        return self.lead + offset
 
 
 @dataclass(frozen=True)
@@ -93,12 +111,34 @@ class _Range:
         return base
 
 
+class _Mapping:
+    """A buffer's pages, by their bus addresses. Those of two buffers never interleave."""
+
+    def __init__(self, buffer: Buffer) -> None:
+        self.buffer, self.start = buffer, min(buffer.pages)
+        size = buffer.page_size
+        self._first = buffer.lead - buffer.address % size
+        self._numbers = array("i", [-1]) * ((max(buffer.pages) - self.start) // size + 1)
+        """Of the page at each multiple of its size from `start`, or -1 in a gap."""
+        for number, address in enumerate(buffer.pages):
+            self._numbers[(address - self.start) // size] = number
+
+    def locate(self, address: int) -> Place:
+        buffer, offset = self.buffer, address - self.start
+        slot = offset // buffer.page_size
+        number: int = self._numbers[slot] if slot < len(self._numbers) else -1
+        at = self._first + number * buffer.page_size + offset % buffer.page_size
+        is_mapped = number >= 0 and 0 <= at < round_up(buffer.lead + buffer.size, FRAME)
+        return (buffer, at) if is_mapped else None
+
+
 class Memory:
     """Bus addresses are never reused, so an access after `free` finds nothing."""
 
     def __init__(self, rng: Random) -> None:
         self._rng = rng
-        self._frames: dict[int, tuple[Buffer, int]] = {}
+        self._mappings: list[_Mapping] = []
+        """In the order of their addresses."""
         # No two nodes have the same addresses, so that using the wrong node's shows.
         self._host_bus = self._gpu_bus = _Range(_FIRST_BUS_ADDRESS + (rng.getrandbits(16) << 40))
         self._next_address = _FIRST_ADDRESS + (rng.getrandbits(8) << 32)
@@ -132,8 +172,10 @@ class Memory:
         return self._map(buffer)
 
     def free(self, buffer: Buffer) -> None:
-        for at in range(0, len(buffer.backing), FRAME):
-            del self._frames[buffer.bus(at - buffer.lead) // FRAME]
+        at = self._mappings_up_to(buffer.pages[0]) - 1
+        if at < 0 or self._mappings[at].buffer is not buffer:
+            raise KeyError("the buffer is not mapped")
+        del self._mappings[at]
 
     def poison(self, buffer: Buffer, offset: int = 0, size: int | None = None) -> None:
         """DMA that touches these bytes is answered with an error from now on."""
@@ -148,10 +190,10 @@ class Memory:
 
     def locate(self, address: int, size: int) -> Place:
         """The buffer and the place in its backing; None if unmapped or across 4 KiB."""
-        found, within = self._frames.get(address >> 12), address & 0xFFF
-        if found is None or within + size > FRAME:
+        count = self._mappings_up_to(address)
+        if not count or address % FRAME + size > FRAME:
             return None
-        return found[0], found[1] + within
+        return self._mappings[count - 1].locate(address)
 
     def on_write(self, address: int, wake: Callable[[], None]) -> None:
         """Calls `wake` once, when DMA next changes the word at this bus address."""
@@ -164,6 +206,17 @@ class Memory:
                     wake()
 
     def _map(self, buffer: Buffer) -> Buffer:
-        for at in range(0, len(buffer.backing), FRAME):
-            self._frames[buffer.bus(at - buffer.lead) // FRAME] = (buffer, at)
+        mapping = _Mapping(buffer)
+        self._mappings.insert(self._mappings_up_to(mapping.start), mapping)
         return buffer
+
+    def _mappings_up_to(self, address: int) -> int:
+        """How many start at or below it. `bisect` would make an object of every address."""
+        low, high = 0, len(self._mappings)
+        while low < high:
+            middle = low + high >> 1
+            if self._mappings[middle].start <= address:
+                low = middle + 1
+            else:
+                high = middle
+        return low

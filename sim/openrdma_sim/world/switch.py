@@ -175,6 +175,9 @@ class SharedPort(ABC):
         peak, self._peak = self._peak, self._depths[0]
         return peak
 
+    def expect(self, time: int, transit: Transit) -> None:
+        self._switch.kernel.at(time, self.arrive, transit)
+
     def arrive(self, transit: Transit) -> None:
         if not self._sending:
             self._send(transit)

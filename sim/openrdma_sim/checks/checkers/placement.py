@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
 from openrdma.abi.wire import PSN_MASK, Opcode
 
@@ -27,7 +26,8 @@ class Window:
     packets: dict[int, "Packet"] = field(default_factory=dict)
 
 
-class Store(NamedTuple):
+@dataclass(slots=True)
+class Store:
     """What one copy of a packet asks for."""
 
     va: int
@@ -54,7 +54,17 @@ class Piece:
     packet: Packet
     store: Store
     address: int
-    data: bytes
+    start: int
+    """In the store's data."""
+    size: int
+
+    def begins_with(self, data: bytes) -> bool:
+        return len(data) <= self.size and self.store.data.startswith(data, self.start)
+
+    def after(self, size: int) -> "Piece":
+        return Piece(
+            self.packet, self.store, self.address + size, self.start + size, self.size - size
+        )
 
 
 class Placement:
@@ -75,13 +85,14 @@ class Placement:
             return
         if not self._tables.is_peer(index, headers.source):
             return
-        if (write := headers.write()) is None or not headers.icrc_is_good():
+        if headers.payload_size < 0 or not headers.icrc_is_good():
             return
         distance = psn_distance(headers.psn, window.placed)
         window.duplicates += distance <= 0 or headers.psn in window.packets
         if not 0 < distance < _HORIZON:
             return
-        va, rkey, _, immediate, data = write
+        va, rkey, _, immediate = headers.target()
+        data = headers.payload
         is_flag = not data and headers.opcode == Opcode.WRITE_ONLY_IMM and qp["flag_mode"] == 1
         if is_flag and immediate is not None:
             data = immediate.to_bytes(4, "little")
@@ -99,10 +110,10 @@ class Placement:
     def claim(self, address: int, data: bytes) -> Piece | None:
         """The piece that this write stores: of several alike, the earliest in its window."""
         best, nearest = None, _HORIZON
-        for piece in self._pieces.get(address, ()):
+        for piece in self._pieces.get(address, []):
             packet = piece.packet
             distance = psn_distance(packet.psn, packet.window.placed)
-            if distance < nearest and piece.data.startswith(data):
+            if distance < nearest and piece.begins_with(data):
                 best, nearest = piece, distance
         return best
 
@@ -112,8 +123,8 @@ class Placement:
         if window.index not in self._tables.qps or not self._is_registered(store.region):
             self._report(Promise.EXACTLY_ONCE, f"it wrote {piece.address:#x} after its release")
         self._withdraw(piece)
-        if size < len(piece.data):
-            self._offer(Piece(packet, store, piece.address + size, piece.data[size:]))
+        if size < piece.size:
+            self._offer(piece.after(size))
         if not store.is_flag:
             self.placed_bytes += size
             window.payload += size
@@ -123,8 +134,8 @@ class Placement:
 
     def refused(self, piece: Piece, size: int) -> None:
         """PCIe may have cut the write into several, of which the others still come."""
-        if size < len(piece.data):
-            self._offer(Piece(piece.packet, piece.store, piece.address + size, piece.data[size:]))
+        if size < piece.size:
+            self._offer(piece.after(size))
 
     def acknowledged(self, index: int, psn: int) -> None:
         window = self.windows.get(index)
@@ -156,12 +167,13 @@ class Placement:
         return entry is region or entry == region
 
     def _entitle(self, packet: Packet, store: Store) -> None:
-        va, data, _, region = store
-        while data:
-            size = FRAME - va % FRAME
-            if (address := self._tables.translate(region, va)) is not None:
-                self._offer(Piece(packet, store, address, data[:size]))
-            va, data = va + size, data[size:]
+        start = 0
+        while start < len(store.data):
+            va = store.va + start
+            size = min(FRAME - va % FRAME, len(store.data) - start)
+            if (address := self._tables.translate(store.region, va)) is not None:
+                self._offer(Piece(packet, store, address, start, size))
+            start += size
 
     def _offer(self, piece: Piece) -> None:
         piece.packet.pieces.append(piece)

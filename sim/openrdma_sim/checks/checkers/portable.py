@@ -6,7 +6,6 @@ sender's checker tells the receiver's, which holds it to the second promise in m
 
 from dataclasses import dataclass, field
 
-from openrdma.abi.tables import QP_OPTIONS
 from openrdma.abi.wire import PSN_MASK
 
 from ...world.frames import Headers, psn_distance
@@ -44,13 +43,13 @@ class PortableFlags:
         tables.on_start.append(self._start)
 
     def are_used_by(self, index: int) -> bool:
-        options = self._tables.entries[QP_OPTIONS].get(index)
+        options = self._tables.options.get(index)
         return bool(options and options["portable_flags"])
 
     def posted(self, index: int, psn: int, value: int) -> None:
         self._senders[index].flags[psn] = _Flag(value.to_bytes(4, "little"))
 
-    def sent(self, index: int, headers: Headers, va: int, payload: bytes) -> bool:
+    def sent(self, index: int, headers: Headers) -> bool:
         """Takes any write, first send or resend. Returns whether it is a portable flag."""
         if not self.are_used_by(index) or (sender := self._senders.get(index)) is None:
             return False
@@ -59,13 +58,13 @@ class PortableFlags:
             sender.sent = psn
         if (flag := sender.flags.get(psn)) is None:
             return False
-        what = f"the portable flag with PSN {psn} of QP {index}"
+        what, payload = f"the portable flag with PSN {psn} of QP {index}", headers.payload
         if payload != flag.value:
             self._report(Promise.ONE_STORE, f"{what} has {payload.hex()}, not {flag.value.hex()}")
         if psn_distance(psn, sender.acked) > 1:
             detail = f"{what} left with a transport ACK only for PSN {sender.acked}"
             self._report(Promise.FLAG_AFTER_DATA, detail)
-        flag.announced = headers.dqp, psn, va, payload
+        flag.announced = headers.dqp, psn, headers.target()[0], payload
         self._announced.add(flag.announced)
         return True
 

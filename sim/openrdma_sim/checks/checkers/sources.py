@@ -1,14 +1,14 @@
 """The memory that the NIC may read, and the QPs that may read it, by bus address."""
 
-from typing import NamedTuple
+from dataclasses import dataclass
 
 from openrdma.abi.tables import CONTEXT, PAGE_BITS, QpState
 
-from ...world.memory import FRAME
 from .tables import Tables
 
 
-class _Part(NamedTuple):
+@dataclass(slots=True)
+class _Part:
     """What one region has of a page."""
 
     key: int
@@ -20,15 +20,20 @@ class Sources:
     def __init__(self, tables: Tables) -> None:
         self._tables = tables
         self._parts: dict[int, list[_Part]] = {}
-        """By the number of each 4 KiB frame that they touch."""
+        """By the start of each aligned run of their page's size that they touch."""
+        self._page_sizes: list[int] = []
         self._mapping_version = -1
 
     def keys(self, address: int, size: int) -> list[int]:
         """Of the readable regions that a burst touches."""
         if self._mapping_version != self._tables.mapping_version:
             self._map()
-        parts = self._parts.get(address // FRAME, ())
-        return [key for key, start, end in parts if start < address + size and address < end]
+        return [
+            part.key
+            for page in self._page_sizes
+            for part in self._parts.get(address - address % page, [])
+            if part.start < address + size and address < part.end
+        ]
 
     def readers(self, address: int, size: int) -> set[int]:
         keys, contexts = self.keys(address, size), self._tables.entries[CONTEXT].values()
@@ -40,11 +45,13 @@ class Sources:
         for region in self._tables.regions.values():
             va, end = region["first"], region["last"] + 1
             page = 1 << PAGE_BITS + region["page_size"]
+            if page not in self._page_sizes:
+                self._page_sizes.append(page)
             while region["local_read"] and va < end:
                 size = min(end - va, page - va % page)
                 if (bus := self._tables.translate(region, va)) is None:
                     break
                 part = _Part(region["key"], bus, bus + size)
-                for frame in range(bus // FRAME, (part.end - 1) // FRAME + 1):
-                    self._parts.setdefault(frame, []).append(part)
+                for start in range(bus - bus % page, part.end, page):
+                    self._parts.setdefault(start, []).append(part)
                 va += size

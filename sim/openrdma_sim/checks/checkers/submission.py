@@ -3,7 +3,6 @@
 from collections import deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
 from openrdma.abi.tables import CONTEXT, QpState
 from openrdma.abi.token import (
@@ -25,7 +24,8 @@ from .tables import Entry, Tables
 _ADDRESS = (1 << 64) - 1
 
 
-class Message(NamedTuple):
+@dataclass(slots=True)
+class Message:
     va: int
     rkey: int
     length: int
@@ -103,19 +103,19 @@ class Submission:
             if context and context["valid"] and not self._tables.is_ending(context["qp"]):
                 self._token(context, data[max(word - offset, 0) : word - offset + 8])
 
-    def sent(self, index: int, headers: Headers, write: tuple[int, int, int, int | None]) -> None:
+    def sent(self, index: int, headers: Headers) -> None:
         """Holds the first send of a write against the tokens."""
         if self._tables.is_ending(index) or index not in self._posted:
             return
         posted, mtu = self._posted[index], 256 << self._tables.qps[index]["mtu"]
         while posted.messages:
-            va, rkey, length, immediate, _ = message = posted.messages[0]
+            message = posted.messages[0]
             packets, nth = message.packets(mtu), psn_distance(headers.psn, posted.psn)
             if nth < packets:
                 posted.sent = nth + 1
-                immediate = immediate if posted.sent == packets else None
-                expected = (va + nth * mtu & _ADDRESS, rkey, length, immediate)
-                if write != expected:
+                immediate = message.immediate if posted.sent == packets else None
+                va, rkey, length = message.va + nth * mtu & _ADDRESS, message.rkey, message.length
+                if (write := headers.target()) != (expected := (va, rkey, length, immediate)):
                     detail = f"has (va, rkey, dmalen, flag) {write}; its token asks for {expected}"
                     self._report(Promise.ONE_STORE, f"PSN {headers.psn} of QP {index} {detail}")
                 return

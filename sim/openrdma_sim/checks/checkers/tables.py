@@ -41,7 +41,11 @@ class Tables:
         self.config = config
         self.entries: dict[Layout, dict[int, Entry]] = defaultdict(dict)
         self.qps = self.entries[QP]
+        self.options = self.entries[QP_OPTIONS]
         self.regions = self.entries[REGION]
+        self._paths = self.entries[QP_PATH]
+        self._peers = self.entries[PEER]
+        self._pages = self.entries[PAGE]
         self.mapping_version = 0
         self.on_start: list[Callable[[int, Entry], None]] = []
         self.on_command: list[Callable[[Entry], None]] = []
@@ -84,12 +88,12 @@ class Tables:
 
     def is_peer(self, index: int, source: bytes) -> bool:
         """Whether a QP may take packets from this IP address."""
-        path = self.entries[QP_PATH].get(index)
-        peer = self.entries[PEER].get(path["profile"] if path else 0)
+        path = self._paths.get(index)
+        peer = self._peers.get(path["profile"] if path else 0)
         if not peer or not (peer["has_ipv4"] or peer["has_ipv6"]):
             return True
-        name = "ipv4" if len(source) == 4 else "ipv6"
-        return bool(peer[f"has_{name}"]) and peer[name] == int.from_bytes(source)
+        has, name = ("has_ipv4", "ipv4") if len(source) == 4 else ("has_ipv6", "ipv6")
+        return bool(peer[has]) and peer[name] == int.from_bytes(source)
 
     def is_ending(self, index: int) -> bool:
         return index not in self.qps or (QP, index) in self._cleared
@@ -103,13 +107,14 @@ class Tables:
 
     def translate(self, region: Entry, va: int) -> int | None:
         bits = tables.PAGE_BITS + region["page_size"]
-        page = self.entries[PAGE].get((va >> bits) + region["page_bias"] & self.config.pages - 1)
+        page = self._pages.get((va >> bits) + region["page_bias"] & self.config.pages - 1)
         if page is None or page["tag"] != region["tag"]:
             return None
         return (page["frame"] << tables.PAGE_BITS) + (va & (1 << bits) - 1)
 
     def _write_table(self, table: int, index: int) -> None:
-        data, more = int.from_bytes(self._data, "little"), self._words.pop(TABLE_MORE.offset, 0)
+        data = int.from_bytes(bytes(self._data), "little")
+        more = self._words.pop(TABLE_MORE.offset, 0)
         self._data = bytearray(len(self._data))
         layout = tables.TABLES[table - 1] if 0 < table <= len(tables.TABLES) else None
         if layout in _KEPT and index + more < self._sizes[layout]:

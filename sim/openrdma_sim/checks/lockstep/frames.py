@@ -143,9 +143,7 @@ class Frames:
             return self._sack(life, packet, packet.seth)
 
         def is_it(body: Body) -> bool:
-            return bool(
-                packet.neth and replace(packet.neth, spdcid=0, dpdcid=0) == body.headers["neth"]
-            )
+            return bool(packet.neth and replace(packet.neth, spdcid=0, dpdcid=0) == body.neth)
 
         body = self._next(life, life.nacks, is_it)
         if body is None:

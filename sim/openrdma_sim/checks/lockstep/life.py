@@ -28,6 +28,7 @@ from ...model.work import Ack, Completion, Flag, Place, Store, Work
 from .history import PIPELINE_PS, History, Owed
 from .mismatch import Mismatch
 from .replies import Sacks
+from .work import Landed, Located
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,18 +60,6 @@ class Report:
     event: Event
     tail: int | None = None
     """For the answer to a tail probe, `sent` when it arrived; the NIC's may be later."""
-
-
-@dataclass(slots=True)
-class _Landed(Ack):
-    """Never sent: it passes the commit stage to show which messages a NAK may count."""
-
-
-@dataclass(slots=True)
-class _Located(Flag):
-    """A NIC may look up a flag's page as soon as it is due, and then wait for its payload."""
-
-    address: int | None
 
 
 class Life:
@@ -201,11 +190,11 @@ class Life:
                 # Payload goes on until the failure reaches the accept stage.
                 self._expect(work, None)
             elif isinstance(work, Flag):
-                self.commit.add(self.qp, _Located(work.span, work.data, self._locate(work)))
+                self.commit.add(self.qp, Located(work, self._locate(work)))
             else:
                 self.commit.add(self.qp, work)
         if ended_messages:
-            self.commit.add(self.qp, _Landed(self.qp.responder.acked, self.qp.responder.msn))
+            self.commit.add(self.qp, Landed(self.qp.responder.acked, self.qp.responder.msn))
 
     def store(self, qp: Qp | None, store: Store) -> Cause:
         if isinstance(store, Completion):
@@ -215,7 +204,7 @@ class Life:
         return self._expect(store, self.commit.payload_done if payload else self.commit.flag_done)
 
     def _locate(self, store: Place | Flag) -> int | None:
-        return store.address if isinstance(store, _Located) else locate(self.tables, store.span)
+        return store.address if isinstance(store, Located) else locate(self.tables, store.span)
 
     def _expect(self, store: Place | Flag, done: Callable[[bool], None] | None) -> Cause:
         address = self._locate(store)
@@ -231,7 +220,7 @@ class Life:
         # What a 0x63 NAK carries depends on when the failure takes effect.
         if ack.syndrome == Syndrome.REMOTE_OPERATION:
             self.nak_owed_at = self.now()
-        elif not isinstance(ack, _Landed):
+        elif not isinstance(ack, Landed):
             self.acks.append(Owed(self.now(), ack))
 
     def stop(self, qp: Qp, cause: Cause) -> None:

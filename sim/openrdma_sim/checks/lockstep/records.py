@@ -21,6 +21,8 @@ _DEFINED = {
 }
 STATUS_COUNTS = {"consumed": 32, "completed": 32}
 PROGRESS_COUNTS = STATUS_COUNTS | {"sent": 24, "acked": 24, "cack": 24}
+_EXACT = ("generation", "published")
+"""A new field goes here once the model sets it, so that it cannot pass for 0."""
 _NOT_EXACT = {*PROGRESS_COUNTS, "error", "cwnd", "time"}
 """Fields that depend on when a record was written. Any other must equal the model's."""
 
@@ -43,7 +45,8 @@ def _check_counts(
     shadow: Shadow, life: Life, what: str, record: dict[str, int], last: dict[str, int]
 ) -> None:
     """Writes are coalesced, so each count lies between the last one written and the model's."""
-    most, model = life.counts(), life.qp.progress()
+    most, whole = life.counts(), PROGRESS.decode(life.qp.progress())
+    model = {name: whole[name] for name in _EXACT}
     for name in record.keys() - _NOT_EXACT:
         same(f"{life} {what}.{name}", model.get(name, "no such field"), record[name])
     for name, bits in PROGRESS_COUNTS.items():

@@ -30,18 +30,22 @@ class Arbiter:
     def choose(self) -> Qp | None:
         """A QP that may send a packet, which the caller must then `charge`."""
         self._end_turns()
-        return next(iter(self._turns), None)
+        return self._oldest_turn()
 
     def charge(self, qp: Qp, nominal_bytes: int) -> None:
         alone = len(self._turns) == 1
         qp.charge = 0 if alone else qp.charge + nominal_bytes
         self._end_turns()
 
+    def _oldest_turn(self) -> Qp | None:
+        for qp in self._turns:
+            return qp
+        return None
+
     def _end_turns(self) -> None:
-        while self._turns:
-            qp, short_only = next(iter(self._turns.items()))
+        while qp := self._oldest_turn():
             if qp.may_send():
-                if qp.charge < CHARGE_LIMIT and (not short_only or _is_short(qp)):
+                if qp.charge < CHARGE_LIMIT and (not self._turns[qp] or _is_short(qp)):
                     return
                 self._regular[qp] = None
             del self._turns[qp]

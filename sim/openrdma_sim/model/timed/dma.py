@@ -13,7 +13,7 @@ from .timing import RESPONSE_CYCLES, STORES_AHEAD, UNANSWERED_STORES, Bus
 
 ReadDone = Callable[[bytes, bool], None]
 WriteDone = Callable[[bool], None]
-_Write = tuple[AxiId, int, bytes, WriteDone, int | None]
+_Write = tuple[int, int, bytes, WriteDone, int | None]
 
 
 class Dma:
@@ -30,8 +30,8 @@ class Dma:
         counters.keep("dma_errors")
         self._r, self._w = make_bus(), make_bus()
         self._reads: deque[tuple[int, int, int, ReadDone]] = deque()
-        self._writes: dict[int, deque[WriteDone]] = {axi_id: deque() for axi_id in AxiId}
-        self._held_back: dict[int, deque[_Write]] = {axi_id: deque() for axi_id in AxiId}
+        self._writes: list[deque[WriteDone]] = [deque() for _ in AxiId]
+        self._held_back: list[deque[_Write]] = [deque() for _ in AxiId]
         """Each starts once a response has made room for it."""
         self._responded_at = 0
         self.stores = self.buffered = 0
@@ -58,7 +58,7 @@ class Dma:
         done(data, error)
 
     def write(
-        self, axi_id: AxiId, address: int, data: bytes, done: WriteDone, buffered: int | None = None
+        self, axi_id: int, address: int, data: bytes, done: WriteDone, buffered: int | None = None
     ) -> None:
         """With `buffered`, it holds a frame and those bytes of the ingress until its last beat."""
         if buffered is not None:
@@ -70,13 +70,13 @@ class Dma:
             self._held_back[axi_id].append((axi_id, address, data, done, buffered))
 
     def _start_write(
-        self, axi_id: AxiId, address: int, data: bytes, done: WriteDone, buffered: int | None
+        self, axi_id: int, address: int, data: bytes, done: WriteDone, buffered: int | None
     ) -> None:
         end = self._w.occupy(self.agenda.now, beats(address, len(data), self.beat_bytes))
         self._writes[axi_id].append(done)
         self.agenda.at(end, self._written, axi_id, address, data, buffered)
 
-    def _written(self, axi_id: AxiId, address: int, data: bytes, buffered: int | None) -> None:
+    def _written(self, axi_id: int, address: int, data: bytes, buffered: int | None) -> None:
         self.outputs.dma_write(self.agenda.now, axi_id, address, data)
         if buffered is not None:
             self.stores -= 1

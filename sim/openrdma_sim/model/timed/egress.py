@@ -155,7 +155,7 @@ class Egress:
             )
         self._account(job, ev)
         self.sprayer.charge(port, len(frame))
-        cycles = max(least_cycles, beats(0, len(frame), node.config.beat_bytes))
+        cycles = max(least_cycles, beats(0, len(frame), self.reporter.dma.beat_bytes))
         whole_at = self.bus.occupy(self.agenda.now, cycles)
         start = self.macs[port].enqueue(whole_at, len(frame))
         self.agenda.at(whole_at, self.outputs.transmit, start, port, frame)

@@ -36,7 +36,7 @@ class ModelNic:
             return Bus(board.cycle_ps, board.stall, rng)
 
         self.dma = Dma(agenda, outputs, config.beat_bytes, stalling_bus, node.counters)
-        self.reporter = Reporter(node, agenda, self.dma, lambda: self.clock.ticks(agenda.now))
+        self.reporter = Reporter(node, agenda, self.dma, self.clock)
         self.sender = Sender(node, board, outputs, self.reporter, stalling_bus())
         replies = self.sender.egress.replies
         ingress = Ingress(agenda, board.cycle_ps, self.dma, replies, config.rx_buffer_bytes)
@@ -58,9 +58,9 @@ class ModelNic:
         self.agenda.at(self._control.occupy(time, REGISTER_CYCLES), self._access, offset, None)
 
     def receive(self, time: int, port: int, frame: bytes, bad: bool) -> None:
-        whole = self._rx.occupy(time, beats(0, len(frame), self.node.config.beat_bytes))
+        whole = self._rx.occupy(time, beats(0, len(frame), self.dma.beat_bytes))
         parsed = whole + FRAME_TO_WRITE * self.cycle_ps
-        self.agenda.at(parsed, self.receiver.frame, port, frame, bad)
+        self.receiver.expect(parsed, port, frame, bad)
 
     def read_done(self, time: int, data: bytes, error: bool) -> None:
         self.dma.read_done(time, data, error)
@@ -153,4 +153,4 @@ class ModelBackend:
         self._agenda.run(until)
 
     def close(self) -> None:
-        """The model holds nothing outside Python."""
+        self._agenda.clear()

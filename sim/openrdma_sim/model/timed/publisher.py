@@ -6,8 +6,6 @@ from ...agenda import Agenda
 from ..qp import Qp
 from .timing import TICK_PS, Alarm
 
-Values = dict[str, int]
-
 
 class Publisher:
     """Writes in rounds: every QP that has changed, then a pause of `interval` ticks.
@@ -20,11 +18,11 @@ class Publisher:
         self,
         agenda: Agenda,
         interval: Callable[[], int],
-        read: Callable[[Qp], Values],
-        write: Callable[[Qp, Values], None],
+        read: Callable[[Qp], bytes],
+        write: Callable[[Qp, bytes], None],
     ) -> None:
         self._agenda, self._interval, self._read, self._write = agenda, interval, read, write
-        self.in_memory: dict[int, Values] = {}
+        self.in_memory: dict[int, bytes] = {}
         """By QP index."""
         self._changed: dict[Qp, None] = {}
         self._next_round = 0
@@ -38,8 +36,8 @@ class Publisher:
     def _round(self) -> None:
         changed, self._changed = self._changed, {}
         for qp in changed:
-            values = self._read(qp)
-            if qp.alive and values != self.in_memory.get(qp.index):
-                self.in_memory[qp.index] = values
-                self._write(qp, values)
+            record = self._read(qp)
+            if qp.alive and record != self.in_memory.get(qp.index):
+                self.in_memory[qp.index] = record
+                self._write(qp, record)
                 self._next_round = self._agenda.now + self._interval() * TICK_PS

@@ -38,6 +38,10 @@ class Receiver:
         self.replies.penalty = ingress.penalty
         self.watcher: AdmissionWatcher | None = None
 
+    def expect(self, time: int, port: int, frame: bytes, bad: bool) -> None:
+        """A frame that will have been parsed by then."""
+        self.reporter.agenda.at(time, self.frame, port, frame, bad)
+
     def frame(self, port: int, frame: bytes, bad: bool) -> None:
         self.counters["rx_frames"] += 1
         parsed = Drop.BAD_FRAME if bad else parse(frame, self.node.settings)

@@ -1,11 +1,9 @@
 """What the NIC tells software and the GPU: the send log, events, progress and status lines."""
 
-from collections.abc import Callable
 from dataclasses import asdict
 
 from openrdma.abi.causes import Cause
-from openrdma.abi.records import EVENT, PROGRESS, AxiId, EventKind
-from openrdma.abi.token import STATUS_LINE
+from openrdma.abi.records import EVENT, AxiId, EventKind
 
 from ...agenda import Agenda
 from ..context import Descriptor
@@ -14,7 +12,8 @@ from ..qp import Qp
 from ..requester import Event
 from ..serial import MASK_32
 from .dma import Dma
-from .publisher import Publisher, Values
+from .publisher import Publisher
+from .timing import TickClock
 
 _RECORD = AxiId.RECORD
 
@@ -22,8 +21,8 @@ _RECORD = AxiId.RECORD
 class Reporter:
     """All its writes share one AXI ID, so a log record lands before any report that names it."""
 
-    def __init__(self, node: Node, agenda: Agenda, dma: Dma, ticks: Callable[[], int]) -> None:
-        self.node, self.agenda, self.dma, self.ticks = node, agenda, dma, ticks
+    def __init__(self, node: Node, agenda: Agenda, dma: Dma, clock: TickClock) -> None:
+        self.node, self.agenda, self.dma, self._clock = node, agenda, dma, clock
         node.counters.keep("events", "events_dropped", "qp_errors")
         self.issued = self.landed = 0
         own = node.settings
@@ -33,8 +32,11 @@ class Reporter:
         )
         self._stray_until = 0
 
+    def ticks(self) -> int:
+        return self._clock.ticks(self.agenda.now)
+
     def start(self, qp: Qp) -> None:
-        self.status.in_memory[qp.index], self.progress.in_memory[qp.index] = qp.status(), {}
+        self.status.in_memory[qp.index], self.progress.in_memory[qp.index] = qp.status(), b""
 
     def stop(self, qp: Qp, cause: Cause) -> None:
         if cause and qp.alive and not qp.error:
@@ -74,12 +76,11 @@ class Reporter:
         self.status.mark(qp)
         self.progress.mark(qp)
 
-    def _write_status(self, qp: Qp, values: Values) -> None:
-        self._write(qp.status_address, STATUS_LINE.encode(**values))
+    def _write_status(self, qp: Qp, line: bytes) -> None:
+        self._write(qp.status_address, line)
 
-    def _write_progress(self, qp: Qp, values: Values) -> None:
-        record = PROGRESS.encode(**values, time=self.ticks() & MASK_32)
-        self._write(qp.progress_address(self.node.settings), record)
+    def _write_progress(self, qp: Qp, _untimed: bytes) -> None:
+        self._write(qp.progress_address(self.node.settings), qp.progress(self.ticks()))
 
     def _write(self, address: int, record: bytes) -> None:
         self.issued += 1

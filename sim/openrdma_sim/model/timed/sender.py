@@ -47,6 +47,7 @@ class Sender:
         self._fetching = 0
         """Beats of the transmit buffer."""
         config = node.config
+        self._beat_bytes, self._most_reads = config.beat_bytes, config.reads - FETCH_OVERSHOOT
         spare = FETCH_OVERSHOOT * self._beats(config.mtu)
         self._most_beats = config.fetch_bytes // config.beat_bytes - spare
         self._next_slot = 0
@@ -89,14 +90,14 @@ class Sender:
             self._alarm.set(max(self._next_slot, self._command_due))
 
     def _has_room(self) -> bool:
-        config, held = self.node.config, self._fetching
-        has_beats = held * config.beat_bytes <= self.node.settings.fetch_limit
-        has_reads = self.scheduled - self.finished <= config.reads - FETCH_OVERSHOOT
+        held = self._fetching
+        has_beats = held * self._beat_bytes <= self.node.settings.fetch_limit
+        has_reads = self.scheduled - self.finished <= self._most_reads
         return has_beats and held <= self._most_beats and has_reads
 
     def _beats(self, size: int) -> int:
         """What a packet holds of the transmit buffer: room for its payload at any alignment."""
-        return size // self.node.config.beat_bytes + 2
+        return size // self._beat_bytes + 2
 
     def _run(self) -> None:
         qp, now, had_room = self._arbiter.choose(), self.agenda.now, self._has_room()

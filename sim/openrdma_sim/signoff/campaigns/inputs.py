@@ -10,6 +10,7 @@ from openrdma_flow import toolchain
 from openrdma_flow.cache import digest
 from openrdma_flow.inputs import InputError
 
+_GENERATED = (".", "__pycache__", "_loop_", "_binaries_")
 _PROGRAMS: dict[str, Callable[[], str]] = {
     "python": lambda: f"{sys.version_info.major}.{sys.version_info.minor}",
     "verilator": lambda: toolchain.verilator().version,
@@ -41,7 +42,7 @@ class Inputs:
             left_out = [it for it in map(Path, self.without) if path in it.parents]
             for file in (root / path, *(root / path).rglob("*")):
                 name = file.relative_to(root)
-                generated = any(part.startswith((".", "__pycache__")) for part in name.parts)
+                generated = any(part.startswith(_GENERATED) for part in name.parts)
                 if file.is_file() and not generated and not any(map(name.is_relative_to, left_out)):
                     found.add(name)
         return sorted(found)

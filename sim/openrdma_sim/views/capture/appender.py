@@ -14,9 +14,11 @@ class Appender:
         self._size = 0
         files.write(path, start)
 
-    def append(self, data: bytes) -> None:
+    def append(self, data: bytes, more: bytes = b"") -> None:
+        """The two reach the file together."""
         self._pending.append(data)
-        self._size += len(data)
+        self._pending.append(more)
+        self._size += len(data) + len(more)
         if self._size >= BATCH_BYTES:
             self.flush()
 

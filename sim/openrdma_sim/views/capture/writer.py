@@ -1,8 +1,6 @@
 """Writes pcap files with nanosecond stamps."""
 
 import struct
-from bisect import bisect_left
-from operator import itemgetter
 from pathlib import Path
 
 from .appender import Appender
@@ -11,7 +9,6 @@ NANOSECOND_MAGIC = 0xA1B23C4D
 ETHERNET = 1
 
 _RECORD = struct.Struct("<IIII")
-_TIME = itemgetter(0)
 
 
 class PcapWriter:
@@ -25,7 +22,11 @@ class PcapWriter:
         self._file = Appender(path, header)
 
     def write(self, time_ns: int, frame: bytes) -> None:
-        self._held.append((time_ns, frame))
+        held = self._held
+        place = len(held)
+        while place and held[place - 1][0] > time_ns:
+            place -= 1
+        held.insert(place, (time_ns, frame))
         if time_ns >= self._next_release:
             self._next_release = time_ns + self._disorder
             self._release(time_ns - self._disorder)
@@ -35,11 +36,21 @@ class PcapWriter:
         self._file.flush()
 
     def _release(self, before: int) -> None:
-        held = self._held
-        held.sort(key=_TIME)
-        count = bisect_left(held, before, key=_TIME)
-        records: list[bytes] = []
-        for time, frame in held[:count]:
-            records += _RECORD.pack(time // 10**9, time % 10**9, len(frame), len(frame)), frame
-        del held[:count]
-        self._file.append(b"".join(records))
+        count = 0
+        for time, frame in self._held:
+            if time >= before:
+                break
+            header = _RECORD.pack(time // 10**9, time % 10**9, len(frame), len(frame))
+            self._file.append(header, frame)
+            count += 1
+        del self._held[:count]
+
+
+class Capture:
+    """A tap on a node's ports that feeds a writer. Its time 0 is `origin`, in picoseconds."""
+
+    def __init__(self, writer: PcapWriter, origin: int) -> None:
+        self._writer, self._origin = writer, origin
+
+    def tap(self, time: int, port: int, frame: bytes) -> None:
+        self._writer.write(max(0, time - self._origin) // 1000, frame)

@@ -27,7 +27,7 @@ def pack(trace: Trace) -> dict[str, Any]:
 
 def _table(parts: list[Table]) -> dict[str, Any]:
     columns = {}
-    for name in parts[0].columns if parts else ():
+    for name in parts[0].names if parts else ():
         values = array("q")
         for part in parts:
             values += part[name]

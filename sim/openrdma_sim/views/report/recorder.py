@@ -2,7 +2,11 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import cast
 
+from openrdma.abi.records import PROGRESS
+from openrdma.abi.tables import EV_LIST
 from openrdma.abi.wire import Opcode
 from openrdma.verbs import EvState
 
@@ -10,6 +14,7 @@ from ...cluster import Cluster
 from ...workloads.transfer import Transfer
 from ...world.frames import Headers
 from ...world.kernel import NS, US
+from ...world.memory import Buffer
 from ...world.switch import Transit
 from .links import LinkSampler
 from .trace import NOT_ARRIVED, Completions, FlowTrace, Kind, Trace
@@ -20,6 +25,7 @@ MAX_WRITES = 2_000_000
 _WINDOW_PERIOD = 1 * US
 _SWEEP_PERIOD = 100 * US
 _IN_SERVICE = (EvState.GOOD, EvState.SPARE)
+_CWND_AT = PROGRESS.spans["cwnd"][0] // 8
 _RESENT, _FLAG, _FLAG_OPCODE = int(Kind.RESENT), int(Kind.FLAG), int(Opcode.WRITE_ONLY_IMM)
 
 
@@ -45,7 +51,7 @@ class Recorder:
         completions.append(Completions(f"traffic {len(completions)}", times, slowdowns))
 
     def stop_sampling(self) -> None:
-        """Reading many nodes' counters can take longer than the run, and would thin its samples."""
+        """What follows the run would only thin its samples."""
         self._links.finish()
 
     def finish(self) -> Trace:
@@ -73,55 +79,65 @@ class Recorder:
             flow.note_losses()
 
 
+@dataclass(slots=True, eq=False)
+class _Copy:
+    """A write on its way."""
+
+    transit: Transit
+    row: int
+    kind: int
+
+
 class _Flow:
     def __init__(self, transfer: Transfer, origin: int) -> None:
         self._transfer, self._origin = transfer, origin
         self._trace = FlowTrace(transfer.first_psn)
-        self._flying: dict[int, tuple[Transit, int]] = {}
-        """By row: the frame on its way, and its PSN."""
-        self._rows: dict[int, list[int]] = defaultdict(list)
-        """Of each PSN's copies on their way."""
-        self._window_due = 0
+        self._flying: dict[int, list[_Copy]] = {}
+        """By PSN."""
+        qp = transfer.sender.qp
+        self._progress = cast(Buffer, qp.shared.recovery.progress.buffer)
+        self._cwnd_word = (PROGRESS.size * qp.index + _CWND_AT) // 4
+        self._window_due = self._window = 0
+        self._health, self._ev_indices = qp.profile.health, qp.profile.indices
         self._evs: dict[int, set[int]] = defaultdict(set)
-        self._changes = transfer.sender.qp.profile.health.changes
+        self._paths = [-1] * EV_LIST
+        """That each EV last took."""
+        self._changes = self._health.changes
         self._suspended: dict[int, int] = {}
         self._last_packet = -1
-        self._is_portable_flag = transfer.sender.node.checkers.portable.is_announced
+        self._portable_flags = transfer.sender.node.checkers.portable
         transfer.flags.watchers.append(self._flag_landed)
 
     def sent(self, transit: Transit, headers: Headers, path: int) -> None:
-        writes, now, write = self._trace.writes, self._ns(transit.time), headers.write()
-        row = len(writes)
-        self._flying[row] = (transit, headers.psn)
-        self._rows[headers.psn].append(row)
-        is_flag = headers.opcode == _FLAG_OPCODE or self._is_portable_flag(headers)
+        writes, now = self._trace.writes, self._ns(transit.time)
+        is_flag = headers.opcode == _FLAG_OPCODE or self._portable_flags.is_announced(headers)
         kind = _RESENT * headers.resent + _FLAG * is_flag
+        self._flying.setdefault(headers.psn, []).append(_Copy(transit, len(writes), kind))
         number = self._transfer.number(headers.psn)
-        size = len(write[4]) if write and not is_flag else 0
+        size = 0 if is_flag else max(0, headers.payload_size)
         writes.add(now, number, path, headers.entropy, size, kind, NOT_ARRIVED, 0)
         if number > self._last_packet:
             self._last_packet = number
         self._note_health(now, path, headers.entropy)
         if transit.time >= self._window_due:
             self._window_due = transit.time + _WINDOW_PERIOD
-            windows, size = self._trace.windows, self._transfer.sender.qp.progress().cwnd
-            if not windows or windows["size"][-1] != size:
-                windows.add(now, size)
+            if (window := self._cwnd()) != self._window:
+                self._window = window
+                self._trace.windows.add(now, window)
 
     def arrived(self, time: int, headers: Headers) -> None:
-        writes = self._trace.writes
-        for row in self._rows.get(headers.psn, ()):
-            transit = self._flying[row][0]
-            if transit.frame is headers.frame and not transit.counted:
-                writes["flight"][row] = self._ns(time) - writes["time"][row]
-                self._forget(row)
+        for copy in self._flying.get(headers.psn, []):
+            if copy.transit.frame is headers.frame and not copy.transit.counted:
+                flight = self._ns(time) - self._ns(copy.transit.time)
+                self._trace.writes.set(copy.row, "flight", flight)
+                self._forget(headers.psn, copy)
                 return
 
     def note_losses(self) -> None:
-        for row, (transit, _) in list(self._flying.items()):
-            if transit.counted:
-                self._trace.writes["kind"][row] |= Kind[transit.fate.name]
-                self._forget(row)
+        for psn, copies in list(self._flying.items()):
+            for copy in [copy for copy in copies if copy.transit.counted]:
+                self._trace.writes.set(copy.row, "kind", copy.kind | Kind[copy.transit.fate.name])
+                self._forget(psn, copy)
 
     def finish(self) -> FlowTrace:
         self.note_losses()
@@ -135,20 +151,24 @@ class _Flow:
     def _ns(self, time: int) -> int:
         return (time - self._origin) // NS
 
-    def _forget(self, row: int) -> None:
-        psn = self._flying.pop(row)[1]
-        self._rows[psn].remove(row)
-        if not self._rows[psn]:
-            del self._rows[psn]
+    def _forget(self, psn: int, copy: _Copy) -> None:
+        copies = self._flying[psn]
+        copies.remove(copy)
+        if not copies:
+            del self._flying[psn]
+
+    def _cwnd(self) -> int:
+        """Decoding the whole record would cost more than all the rest that is done here."""
+        return self._progress.word(self._cwnd_word) or self._transfer.sender.qp.progress().cwnd
 
     def _note_health(self, now: int, path: int, entropy: int) -> None:
         """The driver knows EVs, and only the frames show which path each takes."""
-        profile = self._transfer.sender.qp.profile
-        if entropy in profile.indices:
-            self._evs[path].add(profile.indices[entropy])
-        if profile.health.changes == self._changes:
+        if (index := self._ev_indices.get(entropy)) is not None and self._paths[index] != path:
+            self._paths[index] = path
+            self._evs[path].add(index)
+        if self._health.changes == self._changes:
             return
-        self._changes, states = profile.health.changes, profile.health.states
+        self._changes, states = self._health.changes, self._health.states
         for path, evs in self._evs.items():
             suspended = sum(states[ev] not in _IN_SERVICE for ev in evs)
             if suspended != self._suspended.get(path, 0):

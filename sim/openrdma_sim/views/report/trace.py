@@ -24,25 +24,34 @@ NOT_ARRIVED = -1
 
 
 class Table:
+    """Its rows lie end to end, so that adding one touches memory in one place."""
+
     def __init__(self, *names: str) -> None:
-        self.columns = {name: array("q") for name in names}
+        self.names = names
+        self._values = array("q")
 
     def __len__(self) -> int:
-        return len(self.columns["time"])
+        return len(self._values) // len(self.names)
 
     def __getitem__(self, name: str) -> "array[int]":
-        return self.columns[name]
+        """A copy of a column."""
+        return self._values[self.names.index(name) :: len(self.names)]
+
+    def __setitem__(self, name: str, column: "array[int]") -> None:
+        self._values[self.names.index(name) :: len(self.names)] = column
 
     def add(self, *values: int) -> None:
-        for column, value in zip(self.columns.values(), values, strict=True):
-            column.append(value)
+        self._values.fromlist(list(values))
+
+    def set(self, row: int, name: str, value: int) -> None:
+        self._values[row * len(self.names) + self.names.index(name)] = value
 
     def sort(self) -> None:
         """By time. Frames of different ports start on their wires a little out of order."""
         order = sorted(range(len(self)), key=self["time"].__getitem__)
         if order != list(range(len(self))):
-            for column in self.columns.values():
-                column[:] = array("q", map(column.__getitem__, order))
+            for name in self.names:
+                self[name] = array("q", map(self[name].__getitem__, order))
 
 
 class FlowTrace:
@@ -75,6 +84,7 @@ class FlowTrace:
                 kind[row] |= first
                 if arrival < all_there[number]:
                     depth[row] = number - bisect_right(all_there, arrival, 0, number)
+        self.writes["kind"], self.writes["depth"] = kind, depth
 
 
 @dataclass

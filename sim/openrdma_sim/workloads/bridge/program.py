@@ -8,7 +8,7 @@ import subprocess
 from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Self, cast
+from typing import Self
 
 from openrdma_flow.shortage import check_memory
 
@@ -79,7 +79,7 @@ class Program:
             raise ValueError(f"no room for {size} more bytes: raise memory_bytes")
         self._used = end
         buffer = node.memory.allocate(size, address=self._base + start)
-        buffer.backing = cast(bytearray, self._memory[start:end])
+        buffer.backing = self._memory[start:end]
         self._frames.update(buffer.pages)
         return buffer
 
