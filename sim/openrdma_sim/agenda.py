@@ -26,10 +26,8 @@ class Agenda:
             self._due[time] = [(action, args)]
             heappush(self._times, time)
 
-    def clear(self) -> None:
-        """Drops the events that are still due."""
-        self._times.clear()
-        self._due.clear()
+    def close(self) -> None:
+        """The run is over. Only its twin in `compiled` has anything to free."""
 
     def run(self, until: int) -> None:
         """If an event raises an exception, those after it stay due."""

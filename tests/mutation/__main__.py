@@ -38,7 +38,7 @@ _LEFT_OUT = (
 
 def main(
     tests: Annotated[list[str] | None, typer.Argument(help="Only these, as for pytest.")] = None,
-    seed: Annotated[int, typer.Option(help="Draws the sample.")] = 1,
+    seed: Annotated[int, typer.Option(help="Draws the sample.")] = 2612,
     each: Annotated[int, typer.Option(min=1, help="Mutants of each kind.")] = 32,
     results: Annotated[
         Path | None, typer.Option(help="The record to go on from and write, if not the seed's.")

@@ -99,7 +99,7 @@ class Cluster:
         """Once a port is down for good: how long a driver may wait before its retries begin."""
         self.recording = Recording(waves) if isinstance(waves, Path) else waves
         with ExitStack() as stack:
-            stack.callback(self.kernel.clear)
+            stack.callback(self.kernel.close)
             if self.recording:
                 stack.enter_context(self.recording.watching(self))
             self._plug(backend, stack, lockstep)

@@ -101,7 +101,7 @@ class Deque(Generic[T]):
 class Event:
     """`prepare` makes a kind of event for each method that its own object schedules.
 
-    The garbage collector does not see events, so a run's owner must `clear` its agendas.
+    The garbage collector does not see events, so a run's owner must `close` its agendas.
     """
 
     time: int
@@ -138,7 +138,7 @@ class Agenda:
         event.time, event.number = max(time, self.now), self._added
         self._first = event if self._first is None else _join(self._first, event)
 
-    def clear(self) -> None:
+    def close(self) -> None:
         # One by one, since freeing a long chain at once would recurse as deep.
         while (event := self._first) is not None:
             self._first = _join_siblings(event.child)

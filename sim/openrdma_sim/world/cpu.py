@@ -61,7 +61,7 @@ class SimDevice:
         self._access_time = round(access_cycles * US / clock_mhz)
 
     def read_ahead(self, offsets: Iterable[int]) -> None:
-        """Issues reads at once, whose answers `read_register` then takes. Nodes can so overlap."""
+        """Issues reads without waiting. `read_register` then takes their answers."""
         for offset in offsets:
             answers = self._asked[offset] = []
             self._bus.register(self._kernel.now, offset, None, partial(_note_answer, answers))

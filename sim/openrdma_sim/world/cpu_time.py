@@ -75,7 +75,7 @@ class CpuTime:
         return self
 
     def __enter__(self) -> None:
-        pass
+        """`contextmanager` would cost as much as a short turn."""
 
     def __exit__(self, kind: object, error: object, traceback: object) -> None:
         assert self._loop

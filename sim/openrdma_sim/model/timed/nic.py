@@ -153,4 +153,4 @@ class ModelBackend:
         self._agenda.run(until)
 
     def close(self) -> None:
-        self._agenda.clear()
+        self._agenda.close()
