@@ -2,7 +2,6 @@
 
 import json
 import re
-from array import array
 
 import pytest
 from playwright.sync_api import expect
@@ -191,15 +190,12 @@ def million_writes(lost_every=100):
     """Made up, since simulating them takes minutes. Each lost one is resent 20 µs later."""
     flow, numbers = FlowTrace(0), range(1_000_000)
     writes = flow.writes
-    writes["time"].extend(range(0, 336 * len(numbers), 336))
-    writes["packet"].extend(numbers)
-    writes["entropy"].extend(0xC000 + n * n // 7 % 128 for n in numbers)
-    writes["path"].extend(ev % 8 for ev in writes["entropy"])
-    writes["flight"].extend(2000 + 286 * path for path in writes["path"])
-    for name, value in (("size", 4096), ("kind", 0), ("depth", 0)):
-        writes[name].extend(array("q", [value]) * len(numbers))
+    for n in numbers:
+        entropy = 0xC000 + n * n // 7 % 128
+        writes.add(336 * n, n, entropy % 8, entropy, 4096, 0, 2000 + 286 * (entropy % 8), 0)
     for n in numbers[::lost_every]:
-        writes["kind"][n], writes["flight"][n] = Kind.DROPPED, NOT_ARRIVED
+        writes.set(n, "kind", Kind.DROPPED)
+        writes.set(n, "flight", NOT_ARRIVED)
         writes.add(336 * n + 20_000, n, 1, 0xC001, 4096, Kind.RESENT, 2286, 0)
         flow.windows.add(336 * n, 170_000 - n % 9000)
         flow.health.add(336 * n, n // lost_every % 8, n % 3, 16)

@@ -20,8 +20,8 @@ from .prepare import prepare
 
 # Other packages' types are left out, so the result does not depend on what is installed.
 _MYPY = ["--no-site-packages", "--ignore-missing-imports", "--follow-imports=silent"]
-# On one long file, the check for that warning takes a minute.
-_C_FLAGS = ["-Wno-misleading-indentation", "-fno-plt"]
+# A newer compiler's warning must not fail the build, and looking for one takes a minute.
+_C_FLAGS = ["-w", "-fno-plt"]
 
 
 def build(out: Path) -> None:
