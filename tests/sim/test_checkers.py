@@ -286,6 +286,17 @@ def test_ignoring_a_failed_read(pair, other_qp):
         pair.breaks(Promise.NO_SILENT_FAILURE, "no QP stopped")
 
 
+@pytest.mark.parametrize("down_us", [50, 200])
+def test_the_time_to_stop_for_a_failed_read_counts_from_a_ports_return(pair, down_us):
+    pair.a.memory.poison(pair.source)
+    tamper(pair.a.nic, "read_done", lambda done, time, data, error: done(time, data, False))
+    pair.cluster.add_fault(Fault(node=0, port=0, until_us=down_us))
+    pair.a.gpu.store(pair.doorbell, token.put(0, 0, 8).to_bytes(8, "little"))
+    pair.cluster.run_for(down_us + 95)
+    with pytest.raises(BrokenPromise, match="no QP stopped"):
+        pair.cluster.run_for(15)
+
+
 def test_the_watchdog_ends_a_run_that_hangs(pair):
     pair.cluster.add_fault(Fault(kind="pause", node=0))
     pair.cluster.fabric.configure(loss=1)

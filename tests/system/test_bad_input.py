@@ -5,6 +5,7 @@ import pytest
 from openrdma.abi import token
 from openrdma.verbs import Access, Cause, QpAttributes
 from openrdma_sim.model.headers import Opcode
+from openrdma_sim.world.settings import Fault
 
 from .flows import Flow, Tap, assert_stopped, counter, drop, post
 
@@ -147,6 +148,19 @@ def test_a_failed_read_stops_the_sender_and_sends_no_flag(network):
     scene.expect(Cause.DMA_READ)
     assert not any(flow.flags.read()) and not any(flow.target.read(4096))
     assert counter(flow.near.node, "dma_errors")
+
+
+def test_a_read_that_fails_while_frames_are_held_stops_the_sender_once_a_port_is_back(network):
+    scene = Scene(network())
+    flow, cluster = scene.victim, scene.cluster
+    cluster.add_fault(Fault(node=flow.near.node.index, port=0, until_us=150))
+    cluster.run_for(5)
+    flow.near.node.memory.poison(flow.source)
+    flow.start()
+    cluster.run_for(150)
+    assert flow.near.queue.error == Cause.DMA_READ
+    scene.expect(Cause.DMA_READ)
+    assert flow.is_untouched()
 
 
 @pytest.mark.covers("no-silent-failure")

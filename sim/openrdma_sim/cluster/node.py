@@ -170,6 +170,7 @@ class Node:
         self.nic.receive(self._fabric.kernel.now, transit.port, transit.frame, transit.bad)
 
     def set_port_up(self, mask: int) -> None:
+        self.checkers.failure.ports_changed(any_up=mask != 0)
         self.nic.set_port_up(self._fabric.kernel.now, mask)
 
     def _waits(self) -> list[str]:

@@ -28,6 +28,10 @@ class Failure:
         self._deadline = DEADLINE + 4 * latency
         self._stopping: dict[int, int] = {}
         """Since when each QP has had cause to stop."""
+        self._linked_at: int | None = 0
+        """Since when the NIC has had a port that is up."""
+        self._unchecked: list[dict[int, int]] = []
+        """Failed reads whose packets are held, for want of one."""
         self._told_driver: set[int] = set()
         self._lives = Counter[int]()
         tables.on_start.append(self._start)
@@ -46,6 +50,15 @@ class Failure:
         running = (it for it in readers if self._stopping.get(it, now) >= now - self._deadline)
         lives = {index: self._lives[index] for index in running}
         self._kernel.at(now + self._deadline, self._check_any, lives)
+
+    def ports_changed(self, any_up: bool) -> None:
+        """A failed read stops its QP when its packet would leave, which needs a port."""
+        if not any_up:
+            self._linked_at = None
+        elif self._linked_at is None:
+            self._linked_at = self._kernel.now
+            while self._unchecked:
+                self._check_any(self._unchecked.pop())
 
     def event(self, event: Entry) -> None:
         if event["kind"] == EventKind.ERROR:
@@ -74,7 +87,13 @@ class Failure:
             self._report(Promise.NO_SILENT_FAILURE, detail)
 
     def _check_any(self, lives: dict[int, int]) -> None:
-        if not any(it in self._stopping or self._has_ended(it, life) for it, life in lives.items()):
+        if any(it in self._stopping or self._has_ended(it, life) for it, life in lives.items()):
+            return
+        if self._linked_at is None:
+            self._unchecked.append(lives)
+        elif self._kernel.now < (due := self._linked_at + self._deadline):
+            self._kernel.at(due, self._check_any, lives)
+        else:
             self._report(Promise.NO_SILENT_FAILURE, "a payload read failed, and no QP stopped")
 
     def _peek(self, address: int, size: int) -> bytes | None:
