@@ -69,8 +69,8 @@ def allow_for_the_card(kernel, node):
     placement.acknowledged = lambda *ack: kernel.at(kernel.now + lead, acknowledged, *ack)
 
     # The ports' queues let packets pass each other.
-    def in_psn_order(index, headers, write):
-        heappush(sends, (headers.psn, index, headers, write))
+    def in_psn_order(index, headers):
+        heappush(sends, (headers.psn, index, headers))
         kernel.at(kernel.now + 5 * US, lambda: sent(*heappop(sends)[1:]))
 
     submission.sent = in_psn_order
