@@ -2,8 +2,10 @@
 
 import atexit
 import gc
+from functools import cache
 
 
+@cache  # A worker calls it for every job.
 def collect_seldom() -> None:
     """Both make many objects and few cycles, so the default spends 5% of the time in vain."""
     gc.set_threshold(50_000)

@@ -297,6 +297,15 @@ def test_the_time_to_stop_for_a_failed_read_counts_from_a_ports_return(pair, dow
         pair.cluster.run_for(15)
 
 
+def test_ports_that_flap_do_not_excuse_a_failed_read_for_ever(pair):
+    pair.a.memory.poison(pair.source)
+    tamper(pair.a.nic, "read_done", lambda done, time, data, error: done(time, data, False))
+    pair.cluster.add_fault(Fault(node=0, port=0, until_us=10, every_us=20))
+    pair.a.gpu.store(pair.doorbell, token.put(0, 0, 8).to_bytes(8, "little"))
+    with pytest.raises(BrokenPromise, match="no QP stopped"):
+        pair.cluster.run_for(230)
+
+
 def test_the_watchdog_ends_a_run_that_hangs(pair):
     pair.cluster.add_fault(Fault(kind="pause", node=0))
     pair.cluster.fabric.configure(loss=1)

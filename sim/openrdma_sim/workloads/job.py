@@ -105,7 +105,7 @@ class Job:
         """Data that a sender can write and a receiver can expect, from the label alone."""
         if size > _POOL_BYTES // 2:
             return self.random(*label).randbytes(size)
-        # Copying from a pool is ten times as quick as drawing each byte.
+        # Copying from a pool is much quicker than drawing each byte.
         digest = blake2s(repr((self.seed, label)).encode()).digest()
         start = int.from_bytes(digest[:7]) % (_POOL_BYTES // 2)
         return _pool()[start : start + size]

@@ -28,10 +28,9 @@ class Failure:
         self._deadline = DEADLINE + 4 * latency
         self._stopping: dict[int, int] = {}
         """Since when each QP has had cause to stop."""
-        self._linked_at: int | None = 0
-        """Since when the NIC has had a port that is up."""
-        self._unchecked: list[dict[int, int]] = []
-        """Failed reads whose packets are held, for want of one."""
+        self._down_since: int | None = None
+        self._down_for = 0
+        """The time without any port, up to the last return of one."""
         self._told_driver: set[int] = set()
         self._lives = Counter[int]()
         tables.on_start.append(self._start)
@@ -49,16 +48,14 @@ class Failure:
         now = self._kernel.now
         running = (it for it in readers if self._stopping.get(it, now) >= now - self._deadline)
         lives = {index: self._lives[index] for index in running}
-        self._kernel.at(now + self._deadline, self._check_any, lives)
+        self._kernel.at(
+            now + self._deadline, self._check_any, lives, self._time_up() + self._deadline
+        )
 
     def ports_changed(self, any_up: bool) -> None:
         """A failed read stops its QP when its packet would leave, which needs a port."""
-        if not any_up:
-            self._linked_at = None
-        elif self._linked_at is None:
-            self._linked_at = self._kernel.now
-            while self._unchecked:
-                self._check_any(self._unchecked.pop())
+        now = self._kernel.now
+        self._down_for, self._down_since = now - self._time_up(), None if any_up else now
 
     def event(self, event: Entry) -> None:
         if event["kind"] == EventKind.ERROR:
@@ -69,6 +66,10 @@ class Failure:
         self._lives[index] += 1
         self._stopping.pop(index, None)
         self._told_driver.discard(index)
+
+    def _time_up(self) -> int:
+        """For how long, in all, the NIC has had a port."""
+        return (self._kernel.now if self._down_since is None else self._down_since) - self._down_for
 
     def _has_ended(self, index: int, life: int) -> bool:
         return self._lives[index] != life or self._tables.is_ending(index)
@@ -86,13 +87,11 @@ class Failure:
             detail = f"QP {index} {reason}, but the driver was not told"
             self._report(Promise.NO_SILENT_FAILURE, detail)
 
-    def _check_any(self, lives: dict[int, int]) -> None:
+    def _check_any(self, lives: dict[int, int], due: int) -> None:
         if any(it in self._stopping or self._has_ended(it, life) for it, life in lives.items()):
             return
-        if self._linked_at is None:
-            self._unchecked.append(lives)
-        elif self._kernel.now < (due := self._linked_at + self._deadline):
-            self._kernel.at(due, self._check_any, lives)
+        if (left := due - self._time_up()) > 0:
+            self._kernel.at(self._kernel.now + max(left, US), self._check_any, lives, due)
         else:
             self._report(Promise.NO_SILENT_FAILURE, "a payload read failed, and no QP stopped")
 

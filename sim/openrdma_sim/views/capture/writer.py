@@ -8,6 +8,7 @@ from .appender import Appender
 NANOSECOND_MAGIC = 0xA1B23C4D
 ETHERNET = 1
 
+_PS_PER_NS = 1000
 _RECORD = struct.Struct("<IIII")
 
 
@@ -53,4 +54,4 @@ class Capture:
         self._writer, self._origin = writer, origin
 
     def tap(self, time: int, port: int, frame: bytes) -> None:
-        self._writer.write(max(0, time - self._origin) // 1000, frame)
+        self._writer.write(max(0, time - self._origin) // _PS_PER_NS, frame)

@@ -41,6 +41,8 @@ class Table:
         self._values[self.names.index(name) :: len(self.names)] = column
 
     def add(self, *values: int) -> None:
+        if len(values) != len(self.names):
+            raise ValueError(f"a row has {len(self.names)} values, not {len(values)}")
         self._values.fromlist(list(values))
 
     def set(self, row: int, name: str, value: int) -> None:
